@@ -1,0 +1,17 @@
+"""What to compile: a function template in a .cu file, and the facts that a model fixes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    """One kernel. It compiles as `#include "<file>"`, then `definitions`, then `function<Config>`.
+
+    Every parameter of the kernel is made of 8-byte words (pointers, `i64`, and structs or arrays of
+    those), so the arguments of a launch are a flat run of 64-bit integers.
+    """
+
+    file: Path
+    function: str
+    definitions: str  # Defines `struct Config`, and any generated functor that it names.

@@ -1,0 +1,5 @@
+"""The one exception that users catch."""
+
+
+class Error(Exception):
+    """A fault that the user can mend. The message says what was expected, what was found and what to do."""

@@ -1,0 +1,1 @@
+"""CUDA kernels: each family is a .cu file beside its launcher."""

@@ -1,0 +1,1 @@
+"""The place of the TensorRT backend. It exports nothing yet."""
