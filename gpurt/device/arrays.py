@@ -1,0 +1,102 @@
+"""Users' device arrays. This is the only module that uses CuPy, and it imports it at first need."""
+
+import functools
+import importlib
+import sys
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from gpurt.device import driver
+from gpurt.device.handles import Event
+from gpurt.errors import Error
+
+_DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
+
+
+def is_device_array(value: Any) -> bool:
+    """Whether `value` lives on a GPU. DLPack on the CPU, pinned or not, is a host array."""
+    if hasattr(value, "__dlpack_device__"):
+        return value.__dlpack_device__()[0] in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED)
+    return hasattr(value, "__cuda_array_interface__")
+
+
+class Arrays:
+    """CuPy on one GPU. CuPy follows the current context, so these too belong inside `device.activate()`."""
+
+    def __init__(self, index: int, context: driver.Context) -> None:
+        self._index = index
+        self._context = context
+
+    @functools.cached_property
+    def _cupy(self) -> Any:
+        try:
+            return importlib.import_module("cupy")
+        except ImportError as error:
+            raise driver.missing_package("CuPy") from error
+
+    def current_stream(self) -> int:
+        return self._cupy.cuda.get_current_stream().ptr
+
+    def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Any:
+        try:
+            return self._cupy.empty(shape, dtype)
+        except MemoryError as error:
+            raise _out_of_memory(error) from error
+
+    def address(self, array: Any) -> int:
+        """Of the first element. That of a slice is aligned only to the element's size."""
+        return array.data.ptr
+
+    def owns(self, value: Any) -> bool:
+        cupy = sys.modules.get("cupy")
+        return cupy is not None and isinstance(value, cupy.ndarray)
+
+    def borrow(self, value: Any) -> Any:
+        """A CuPy view of any device array, which work on the current stream may read."""
+        if self.owns(value):
+            array = value
+        else:
+            try:
+                # DLPack hands the current stream to the producer, which orders it after its own work.
+                array = self._cupy.from_dlpack(value) if hasattr(value, "__dlpack__") else self._from_interface(value)
+            except (BufferError, RuntimeError, TypeError, ValueError) as error:
+                raise Error(
+                    f"A {type(value).__name__} on the GPU could not be shared: {error}. "
+                    "Pass a plain numeric array, detached from any gradient."
+                ) from error
+        self._require_here(array.data.device_id)
+        return array
+
+    def dense(self, array: Any, dtype: DTypeLike) -> Any:
+        """C-contiguous and of this type: the array itself, or a copy made on the current stream."""
+        try:
+            return array.astype(dtype, order="C", copy=False)
+        except MemoryError as error:
+            raise _out_of_memory(error) from error
+
+    def _from_interface(self, value: Any) -> Any:
+        interface = dict(value.__cuda_array_interface__)
+        if 0 not in interface["shape"]:  # CuPy would quietly copy an array from another GPU.
+            ordinal = driver.api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+            found = driver.api.cuPointerGetAttribute(ordinal, interface["data"][0])
+            self._require_here(driver.check(found, "find the GPU that holds an array"))
+        producer = interface.pop("stream", None)
+        if producer is not None:  # CuPy would make the host wait; an event holds only the stream.
+            event = Event(self._context)
+            event.record(producer)
+            event.make_wait(self.current_stream())
+        return self._cupy.asarray(SimpleNamespace(__cuda_array_interface__=interface, owner=value))
+
+    def _require_here(self, index: int) -> None:
+        if index != self._index:
+            raise Error(
+                f"Expected an array on cuda:{self._index}, where the model is, but found one on cuda:{index}. "
+                f'Copy it there, or load the model with device="cuda:{index}".'
+            )
+
+
+def _out_of_memory(error: MemoryError) -> Error:
+    return Error(f"The GPU has not enough free memory for an array ({error}). Use a smaller input or batch.")

@@ -1,0 +1,82 @@
+"""A bounded folder of compiled results, shared between processes. No fault in it ever stops a run."""
+
+import hashlib
+import os
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+_DIGEST_BYTES = 32
+_SUFFIX = ".gpurt"  # Trimming deletes no file without it, whatever else the folder holds.
+
+
+class DiskCache:
+    def __init__(self, folder: Path | None, max_bytes: int = 1 << 30) -> None:
+        self._folder = folder
+        self._max_bytes = max_bytes
+        self._grown = False
+
+    @classmethod
+    def for_user(cls, name: str) -> "DiskCache":
+        """Under GPURT_CACHE_DIR, or else the user's cache folder."""
+        if chosen := os.environ.get("GPURT_CACHE_DIR"):
+            return cls(Path(chosen) / name)
+        if base := os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"):
+            return cls(Path(base) / "gpurt" / name)
+        try:
+            return cls(Path.home() / ".cache" / "gpurt" / name)
+        except RuntimeError:  # A container's user may have no home.
+            return cls(None)
+
+    def read(self, key: str) -> bytes | None:
+        """None if the entry is absent or damaged."""
+        if self._folder is None:
+            return None
+        path = self._folder / _file_name(key)
+        try:
+            entry = path.read_bytes()
+        except OSError:
+            return None
+        content = entry[_DIGEST_BYTES:]
+        if entry[:_DIGEST_BYTES] != _digest(key, content):
+            return None
+        with suppress(OSError):
+            os.utime(path)  # Trimming goes by last use.
+        return content
+
+    def write(self, key: str, content: bytes) -> None:
+        if self._folder is None:
+            return
+        with suppress(OSError):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+                draft = Path(scratch) / "draft"
+                draft.write_bytes(_digest(key, content) + content)
+                draft.replace(self._folder / _file_name(key))
+            self._grown = True
+
+    def trim(self) -> None:
+        """After writes, drops the entries that were used longest ago until the rest fit."""
+        if self._folder is None or not self._grown:
+            return
+        entries = []
+        with suppress(OSError):
+            for path in self._folder.glob(f"*{_SUFFIX}"):
+                with suppress(OSError):  # Another process may be trimming too.
+                    status = path.stat()
+                    entries.append((status.st_mtime_ns, status.st_size, path))
+        total = 0
+        for _, size, path in sorted(entries, reverse=True):
+            total += size
+            if total > self._max_bytes:
+                with suppress(OSError):
+                    path.unlink()
+
+
+def _file_name(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest() + _SUFFIX
+
+
+def _digest(key: str, content: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + content).digest()

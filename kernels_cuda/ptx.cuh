@@ -1,0 +1,176 @@
+// All inline PTX, as small wrappers. The test emulator replaces this file and no other, so a new wrapper
+// needs a twin in tests/emulator/ptx.h and a case in tests/emulator/lanes.py.
+#pragma once
+#include "types.cuh"
+
+__device__ __forceinline__ float to_float(float x) { return x; }
+__device__ __forceinline__ float to_float(bfloat16 x) { return __uint_as_float(u32(x.bits) << 16); }
+__device__ __forceinline__ float to_float(half x) {
+    float y;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x.bits));
+    return y;
+}
+
+// Rounds to nearest, ties to even.
+template <class T> __device__ __forceinline__ T from_float(float x) {
+    T y;
+    if constexpr (is_same<T, half>) {
+        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y.bits) : "f"(x));
+    } else if constexpr (is_same<T, bfloat16>) {
+#if __CUDA_ARCH__ >= 800
+        asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y.bits) : "f"(x));
+#else
+        const u32 bits = __float_as_uint(x);
+        y.bits = x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+    } else {
+        static_assert(is_same<T, float>);
+        y = x;
+    }
+    return y;
+}
+
+// Going through float would round twice.
+__device__ __forceinline__ half half_from_double(double x) {
+    half y;
+    asm("cvt.rn.f16.f64 %0, %1;" : "=h"(y.bits) : "d"(x));
+    return y;
+}
+
+// Two 16-bit values in one register, `low` being first in memory.
+template <class T> __device__ __forceinline__ u32 pack2(float low, float high) {
+    static_assert(sizeof(T) == 2);
+#if __CUDA_ARCH__ >= 800
+    u32 pair;
+    if constexpr (is_same<T, half>) {
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    } else {
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    }
+    return pair;
+#else
+    return from_float<T>(low).bits | u32(from_float<T>(high).bits) << 16;
+#endif
+}
+
+// Rounds to 10 bits of mantissa, ties away from zero. The result is also a valid float.
+__device__ __forceinline__ u32 to_tf32(float x) {
+#if __CUDA_ARCH__ >= 800
+    u32 y;
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(y) : "f"(x));
+    return y & 0xffffe000u;  // PTX leaves the layout of tf32, and so its low bits, to the implementation.
+#else
+    return x != x ? 0x7fffe000u : (__float_as_uint(x) + 0x1000u) & 0xffffe000u;
+#endif
+}
+
+// Good to 2 ulp. A result below 2^-126 becomes zero.
+__device__ __forceinline__ float fast_exp2(float x) {
+    float y;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+    return y;
+}
+
+// The value held by lane `this lane ^ mask`. The whole warp must call it.
+template <class T> __device__ __forceinline__ T shuffle_xor(T value, int mask) {
+    return __shfl_xor_sync(0xffffffffu, value, mask);
+}
+
+// Reads through L2, past this multiprocessor's L1, to see what another block wrote during this launch.
+__device__ __forceinline__ float load_coherent(const float* global) {
+    float x;
+    asm volatile("ld.global.cg.f32 %0, [%1];" : "=f"(x) : "l"(global) : "memory");
+    return x;
+}
+__device__ __forceinline__ Vector<float, 4> load_coherent(const Vector<float, 4>* global) {
+    Vector<float, 4> x;
+    asm volatile("ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4];"
+                 : "=f"(x[0]), "=f"(x[1]), "=f"(x[2]), "=f"(x[3])
+                 : "l"(global)
+                 : "memory");
+    return x;
+}
+
+__device__ __forceinline__ unsigned char* dynamic_shared() {
+    extern __shared__ __align__(128) unsigned char dynamic_shared_bytes[];
+    return dynamic_shared_bytes;
+}
+
+__device__ __forceinline__ u32 shared_address(const void* shared) { return u32(__cvta_generic_to_shared(shared)); }
+
+// Starts a copy of 16 aligned bytes. If not `valid`, it reads nothing and writes zeros.
+// This thread sees the data after the matching wait; other threads need a barrier after that.
+__device__ __forceinline__ void copy_async16(void* shared, const void* global, bool valid) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :
+                 : "r"(shared_address(shared)), "l"(global), "r"(valid ? 16 : 0)
+                 : "memory");
+#else
+    uint4 data = {};
+    if (valid) data = *static_cast<const uint4*>(global);
+    *static_cast<uint4*>(shared) = data;
+#endif
+}
+
+// Closes a group: the copies that this thread started since the last commit, which may be none.
+__device__ __forceinline__ void copy_async_commit() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Waits for all of this thread's groups but the latest `Pending`.
+template <int Pending> __device__ __forceinline__ void copy_async_wait() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" : : "n"(Pending) : "memory");
+#endif
+}
+
+// Loads four 8x8 matrices of 16-bit values. Lane 8i + j points at row j of matrix i.
+// In r[i], lane l gets columns 2(l % 4) and 2(l % 4) + 1 of row l / 4 of matrix i.
+__device__ __forceinline__ void load_matrices(u32 (&r)[4], const void* shared_row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+                 : "r"(shared_address(shared_row))
+                 : "memory");
+}
+
+// The same, with each matrix transposed.
+__device__ __forceinline__ void load_matrices_transposed(u32 (&r)[4], const void* shared_row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+                 : "r"(shared_address(shared_row))
+                 : "memory");
+}
+
+// d (16 x 8) += a (16 x K) b (K x 8), across a warp. K is 16 for half and bfloat16, and 8 for float, read as tf32.
+// With g = lane / 4, t = lane % 4, and k counted in registers (two 16-bit values, or one tf32):
+//   a = (g, t), (g + 8, t), (g, t + 4), (g + 8, t + 4);   b = (t, g), (t + 4, g);
+//   d = (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1).
+template <class T> __device__ __forceinline__ void mma(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+#if __CUDA_ARCH__ >= 800
+#define GPURT_MMA(shape, type)                                                                 \
+    asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 "               \
+                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"             \
+                 : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                              \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+    if constexpr (is_same<T, half>) {
+        GPURT_MMA("m16n8k16", "f16");
+    } else if constexpr (is_same<T, bfloat16>) {
+        GPURT_MMA("m16n8k16", "bf16");
+    } else {
+        static_assert(is_same<T, float>);
+        GPURT_MMA("m16n8k8", "tf32");
+    }
+#undef GPURT_MMA
+#else
+    static_assert(is_same<T, half>, "bfloat16 and tf32 products need sm_80");
+#pragma unroll
+    for (int k = 0; k < 2; ++k) {
+        asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                     : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+                     : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(b[k]));
+    }
+#endif
+}

@@ -1,0 +1,33 @@
+// The types that kernels share. No header here includes the toolkit's, so NVRTC alone can compile them.
+#pragma once
+
+using i64 = long long;
+using u64 = unsigned long long;
+using u32 = unsigned int;
+
+// Bits only: arithmetic happens in float.
+struct half {
+    unsigned short bits;
+};
+struct bfloat16 {
+    unsigned short bits;
+};
+
+template <class A, class B> inline constexpr bool is_same = false;
+template <class A> inline constexpr bool is_same<A, A> = true;
+
+// The widest access, of up to 16 bytes, that divides this many bytes.
+__device__ constexpr int access_bytes(int bytes) { return bytes % 16 == 0 ? 16 : bytes & -bytes; }
+
+template <class T, int N> struct alignas(access_bytes(sizeof(T) * N)) Vector {
+    T values[N];
+    __device__ __forceinline__ T& operator[](int i) { return values[i]; }
+    __device__ __forceinline__ const T& operator[](int i) const { return values[i]; }
+};
+
+template <class To, class From> __device__ __forceinline__ To bit_cast(const From& from) {
+    static_assert(sizeof(To) == sizeof(From));
+    To to;
+    memcpy(&to, &from, sizeof(To));
+    return to;
+}

@@ -1,0 +1,563 @@
+// A libcuda.so.1 with no GPU behind it: the calls that gpurt makes, with the signatures and rules of cuda.h.
+#pragma GCC visibility push(default)
+#include <cuda.h>
+#pragma GCC visibility pop
+#include <dlfcn.h>
+
+#include <cstdio>
+#include <mutex>
+#include <utility>
+#include <string>
+
+#include "grid.h"
+#include "memory.h"
+#include "streams.h"
+#include "strided.h"
+
+using namespace emulator;
+
+struct CUctx_st {
+    const char* name;
+    int major, minor, multiprocessors, max_shared;
+};
+struct CUfunc_st {
+    const Entry* entry;
+    int device, static_shared, max_dynamic_shared;
+};
+struct CUmod_st {
+    CUfunc_st function;
+};
+struct CUevent_st {
+    int device;
+    Mark mark;
+    bool captured = false, polled = false;
+};
+struct CUgraph_st {
+    std::vector<Work> work;
+};
+struct CUgraphExec_st {
+    std::shared_ptr<const std::vector<Work>> work;
+    int device;
+    Mark last_launch;
+};
+
+// Python reads and writes this in place: keep it in step with State in __init__.py.
+struct State {
+    int64_t launches, captures, graph_replays, compiles, allocations, synchronizations;
+    int64_t live_bytes, pinned_bytes, array_bytes, memory_limit, kernels_run, unplugged;
+};
+extern "C" {
+__attribute__((visibility("default"))) State emulator_state;
+}
+
+namespace {
+
+CUctx_st devices[] = {
+    {"Emulated H100", 9, 0, 132, 232448},
+    {"Emulated T4", 7, 5, 40, 65536},
+    {"Emulated A10", 8, 6, 72, 101376},
+    {"Emulated H100 with 2 multiprocessors", 9, 0, 2, 232448},
+    {"Emulated V100", 7, 0, 80, 98304},
+};
+constexpr int device_count = std::size(devices);
+
+State& state = emulator_state;
+std::mutex mutex;
+pid_t started_in;
+AddressSpace memory;
+std::map<CUstream, std::shared_ptr<Stream>> streams;
+std::string fault;  // From a kernel, until a wait reports it. Unlike hardware, the device then works again.
+
+thread_local std::vector<CUcontext> contexts;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+thread_local std::string last_reason;
+
+struct Refusal {
+    CUresult status;
+    std::string reason;
+};
+
+void require(bool condition, CUresult status, const char* reason) {
+    if (!condition) throw Refusal{status, reason};
+}
+
+template <class Body> CUresult call(Body body) {
+    try {
+        require(started_in == getpid(), CUDA_ERROR_NOT_INITIALIZED, "cuInit was not called in this process");
+        const std::lock_guard lock(mutex);
+        body();
+        return CUDA_SUCCESS;
+    } catch (const Refusal& refusal) {
+        last_reason = refusal.reason;
+        return refusal.status;
+    }
+}
+
+int current_device() {
+    require(!contexts.empty(), CUDA_ERROR_INVALID_CONTEXT, "no context is current on this thread");
+    return contexts.back() - devices;
+}
+
+CUstream new_stream(bool blocking, bool legacy) {
+    static uintptr_t next_handle = 0x1000;
+    std::erase_if(streams, [](const auto& entry) { return entry.second->destroyed && entry.second->queue.empty(); });
+    auto stream = std::make_shared<Stream>();
+    stream->device = current_device(), stream->blocking = blocking, stream->legacy = legacy;
+    const auto handle = reinterpret_cast<CUstream>(next_handle += 16);
+    streams[handle] = stream;
+    return handle;
+}
+
+Stream& find_stream(CUstream handle) {
+    static CUstream legacy[device_count];
+    thread_local CUstream per_thread[device_count];
+    if (!handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) {
+        const bool is_legacy = handle != CU_STREAM_PER_THREAD;
+        CUstream& known = (is_legacy ? legacy : per_thread)[current_device()];
+        handle = known = known ? known : new_stream(!is_legacy, is_legacy);
+    }
+    const auto found = streams.find(handle);
+    require(found != streams.end() && !found->second->destroyed, CUDA_ERROR_INVALID_HANDLE, "no such stream");
+    return *found->second;
+}
+
+void forbid_in_capture(Stream& stream, CUresult status, const char* reason) {
+    if (stream.capture) stream.capture->invalidated = true;
+    require(!stream.capture, status, reason);
+}
+
+// What cuda.h calls a potentially unsafe call: see cuThreadExchangeStreamCaptureMode.
+void unsafe_call() {
+    if (capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return;
+    for (auto& [handle, stream] : streams) {
+        const Capture* capture = stream->capture.get();
+        if (!capture || capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED) continue;
+        const bool both_global = capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && capture_mode == capture->mode;
+        if (both_global || capture->thread == std::this_thread::get_id()) {
+            forbid_in_capture(*stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "this call is not allowed during a capture");
+        }
+    }
+}
+
+Mark enqueue(Stream& stream, Work work, std::vector<Mark> after = {}) {
+    if (stream.capture) {
+        require(!stream.capture->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the capture was invalidated");
+        if (work) stream.capture->work.push_back(std::move(work));
+        return {};
+    }
+    for (auto& [handle, other] : streams) {
+        if (other->device != stream.device || !(stream.legacy ? other->blocking : stream.blocking && other->legacy)) continue;
+        forbid_in_capture(*other, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "the legacy stream would wait for a capturing stream");
+        if (!other->queue.empty()) after.push_back(other->tail());
+    }
+    stream.queue.push_back({std::move(after), std::move(work)});
+    return stream.tail();
+}
+
+void report_fault() {
+    if (!fault.empty()) throw Refusal{CUDA_ERROR_LAUNCH_FAILED, std::exchange(fault, "")};
+}
+
+void wait_for(const Mark& mark) {
+    mark.reach();
+    report_fault();
+}
+
+void drain(int device) {
+    for (auto& [handle, stream] : streams) {
+        if (stream->device == device) stream->tail().reach();
+    }
+}
+
+int64_t& bytes_of(Kind kind) {
+    return kind == Kind::device ? state.live_bytes : kind == Kind::pinned ? state.pinned_bytes : state.array_bytes;
+}
+
+char* allocate(size_t bytes, Kind kind) {
+    require(bytes > 0, CUDA_ERROR_INVALID_VALUE, "cannot allocate 0 bytes");
+    const int64_t room = kind == Kind::pinned ? int64_t(1) << 33 : state.memory_limit - state.live_bytes - state.array_bytes;
+    char* start = room > 0 && bytes <= size_t(room) ? memory.allocate(bytes, kind, current_device()) : nullptr;
+    require(start, CUDA_ERROR_OUT_OF_MEMORY, "out of memory");
+    bytes_of(kind) += bytes;
+    state.allocations += kind != Kind::array;
+    return start;
+}
+
+// Takes an allocation off the books.
+const Allocation& retire(uint64_t address, Kind kind) {
+    const Allocation* found = memory.find(address);
+    require(found && uint64_t(found->start) == address && found->kind == kind, CUDA_ERROR_INVALID_VALUE, "not an allocation of this kind");
+    bytes_of(kind) -= found->end - found->start;
+    return *found;
+}
+
+void free_now(uint64_t address, Kind kind) {
+    current_device();
+    unsafe_call();
+    const Allocation& allocation = retire(address, kind);
+    drain(allocation.device);
+    memory.release(allocation.start);
+}
+
+void require_allocated(uint64_t address, size_t bytes) {
+    require(memory.find(address, bytes), CUDA_ERROR_INVALID_VALUE, "the range is not inside one allocation");
+}
+
+bool still_allocated(uint64_t address, size_t bytes) {
+    if (memory.find(address, bytes)) return true;
+    if (fault.empty()) fault = "a copy ran after its memory was freed";
+    return false;
+}
+
+void enqueue_copy(Stream& stream, uint64_t to, uint64_t from, size_t bytes) {
+    require_allocated(to, bytes);
+    require_allocated(from, bytes);
+    require(to + bytes <= from || from + bytes <= to, CUDA_ERROR_INVALID_VALUE, "the ranges of a copy overlap");
+    enqueue(stream, [=] {
+        if (still_allocated(to, bytes) && still_allocated(from, bytes)) memcpy((void*)to, (void*)from, bytes);
+    });
+}
+
+void run_kernel(const Entry& entry, uint3 grid, unsigned threads, unsigned shared_bytes, const std::vector<uint64_t>& words) {
+    std::string found = run_grid(entry, grid, threads, shared_bytes, reinterpret_cast<const char*>(words.data()), state.kernels_run++ & 1);
+    for (const uint64_t word : words) {
+        const Allocation* allocation = memory.find(word);
+        if (allocation && allocation->restore_guards() && found.empty()) found = std::string(entry.name) + ": wrote outside an allocation";
+    }
+    if (fault.empty()) fault = found;
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+CUresult emulator_start() {
+    if (!started_in) started_in = getpid();
+    return call([] {});
+}
+
+CUresult cuInit(unsigned) { return state.unplugged ? CUDA_ERROR_NO_DEVICE : emulator_start(); }
+
+CUresult cuDriverGetVersion(int* version) { return *version = CUDA_VERSION, CUDA_SUCCESS; }
+
+// The text is that of this thread's latest refusal, which tells a test's author far more than the code does.
+CUresult cuGetErrorString(CUresult, const char** text) { return *text = last_reason.c_str(), CUDA_SUCCESS; }
+
+CUresult cuDeviceGetCount(int* count) { return call([&] { *count = device_count; }); }
+
+CUresult cuDeviceGet(CUdevice* device, int index) {
+    return call([&] {
+        require(index >= 0 && index < device_count, CUDA_ERROR_INVALID_DEVICE, "no such device");
+        *device = index;
+    });
+}
+
+CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
+    return call([&] { snprintf(name, length, "%s", devices[device].name); });
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+    return call([&] {
+        switch (attribute) {
+            case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = devices[device].major; break;
+            case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = devices[device].minor; break;
+            case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = devices[device].multiprocessors; break;
+            case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = devices[device].max_shared; break;
+            default: require(false, CUDA_ERROR_NOT_SUPPORTED, "this attribute is not emulated");
+        }
+    });
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) { return call([&] { *context = devices + device; }); }
+
+CUresult cuCtxPushCurrent(CUcontext context) { return call([&] { contexts.push_back(context); }); }
+
+CUresult cuCtxPopCurrent(CUcontext* context) {
+    return call([&] {
+        *context = devices + current_device();
+        contexts.pop_back();
+    });
+}
+
+CUresult cuCtxGetDevice(CUdevice* device) { return call([&] { *device = current_device(); }); }
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+    return call([&] { unsafe_call(), *address = CUdeviceptr(allocate(bytes, Kind::device)); });
+}
+
+CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned) {
+    return call([&] { unsafe_call(), *address = allocate(bytes, Kind::pinned); });
+}
+
+CUresult cuMemFree(CUdeviceptr address) { return call([&] { free_now(address, Kind::device); }); }
+
+CUresult cuMemFreeHost(void* address) { return call([&] { free_now(uint64_t(address), Kind::pinned); }); }
+
+CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+    return call([&] {
+        require(attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CUDA_ERROR_NOT_SUPPORTED, "this attribute is not emulated");
+        require_allocated(address, 1);
+        *static_cast<int*>(value) = memory.find(address)->device;
+    });
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream handle) {
+    return call([&] {
+        Stream& stream = find_stream(handle);
+        if (memory.find(uint64_t(from))) return enqueue_copy(stream, to, uint64_t(from), bytes);
+        forbid_in_capture(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a captured copy needs pinned memory");
+        require_allocated(to, bytes);
+        enqueue(stream, [=, staged = std::string(static_cast<const char*>(from), bytes)] {
+            if (still_allocated(to, bytes)) memcpy((void*)to, staged.data(), bytes);
+        });
+    });
+}
+
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream handle) {
+    return call([&] {
+        Stream& stream = find_stream(handle);
+        if (memory.find(uint64_t(to))) return enqueue_copy(stream, uint64_t(to), from, bytes);
+        forbid_in_capture(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a captured copy needs pinned memory");
+        require_allocated(from, bytes);
+        ++state.synchronizations;  // A copy to pageable memory returns only when it is complete.
+        wait_for(enqueue(stream, [=] {
+            if (still_allocated(from, bytes)) memcpy(to, (void*)from, bytes);
+        }));
+    });
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    return call([&] { enqueue_copy(find_stream(stream), to, from, bytes); });
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
+    return call([&] {
+        require_allocated(to, bytes);
+        enqueue(find_stream(stream), [=] {
+            if (still_allocated(to, bytes)) memset((void*)to, value, bytes);
+        });
+    });
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+    return call([&] { *stream = new_stream(!(flags & CU_STREAM_NON_BLOCKING), false); });
+}
+
+CUresult cuStreamDestroy(CUstream stream) { return call([&] { find_stream(stream).destroyed = true; }); }
+
+CUresult cuStreamSynchronize(CUstream handle) {
+    return call([&] {
+        Stream& stream = find_stream(handle);
+        forbid_in_capture(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "cannot wait for a capturing stream");
+        unsafe_call();
+        ++state.synchronizations;
+        wait_for(enqueue(stream, nullptr));
+    });
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned) { return call([&] { *event = new CUevent_st{current_device()}; }); }
+
+CUresult cuEventDestroy(CUevent event) { return call([&] { delete event; }); }
+
+CUresult cuEventRecord(CUevent event, CUstream handle) {
+    return call([&] {
+        Stream& stream = find_stream(handle);
+        require(event->device == stream.device, CUDA_ERROR_INVALID_HANDLE, "the event and the stream are on different devices");
+        *event = {event->device, enqueue(stream, nullptr), bool(stream.capture)};
+    });
+}
+
+CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned) {
+    return call([&] {
+        Stream& stream = find_stream(handle);
+        require(!event->captured, CUDA_ERROR_NOT_SUPPORTED, "captures that span streams are not emulated");
+        if (!event->mark.stream) return;
+        forbid_in_capture(stream, CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "a capture cannot wait for work outside it");
+        enqueue(stream, nullptr, {event->mark});
+    });
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+    return call([&] {
+        require(!event->captured, CUDA_ERROR_CAPTURED_EVENT, "the event was recorded in a capture");
+        unsafe_call();
+        ++state.synchronizations;
+        wait_for(event->mark);
+    });
+}
+
+// Pending work is never done at the first query, and always at the second, so that polling ends.
+CUresult cuEventQuery(CUevent event) {
+    return call([&] {
+        require(!event->captured, CUDA_ERROR_CAPTURED_EVENT, "the event was recorded in a capture");
+        unsafe_call();
+        require(event->mark.reached() || std::exchange(event->polled, true), CUDA_ERROR_NOT_READY, "not ready");
+        wait_for(event->mark);
+    });
+}
+
+// An emulated image is the path of a shared library.
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+    return call([&] {
+        const int device = current_device();
+        unsafe_call();
+        void* library = dlopen(static_cast<const char*>(image), RTLD_NOW);
+        if (!library) throw Refusal{CUDA_ERROR_INVALID_IMAGE, dlerror()};
+        const auto* entry = static_cast<const Entry*>(dlsym(library, "emulated_kernel"));
+        require(entry->architecture == 100 * devices[device].major + 10 * devices[device].minor, CUDA_ERROR_NO_BINARY_FOR_GPU, "built for another device");
+        const int static_shared = (entry->static_shared_end - entry->static_shared) / 16 * 16;  // Less the linker's padding.
+        require(static_shared <= 49152, CUDA_ERROR_INVALID_IMAGE, "more than 48 KiB of static shared memory");
+        *module = new CUmod_st{{entry, device, static_shared, 49152 - static_shared}};
+    });
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+    return call([&] {
+        require(!strcmp(name, module->function.entry->name), CUDA_ERROR_NOT_FOUND, "no such kernel");
+        *function = &module->function;
+    });
+}
+
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction function) {
+    return call([&] {
+        require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CUDA_ERROR_NOT_SUPPORTED, "this attribute is not emulated");
+        *value = function->max_dynamic_shared;
+    });
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+    return call([&] {
+        require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CUDA_ERROR_NOT_SUPPORTED, "this attribute is not emulated");
+        require(value + function->static_shared <= devices[function->device].max_shared, CUDA_ERROR_INVALID_VALUE, "more shared memory than the device has");
+        function->max_dynamic_shared = value;
+    });
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned threads_y, unsigned threads_z,
+                        unsigned shared_bytes, CUstream handle, void** parameters, void** extra) {
+    return call([&] {
+        const auto valid = [](bool condition, const char* reason) { require(condition, CUDA_ERROR_INVALID_VALUE, reason); };
+        Stream& stream = find_stream(handle);
+        require(function->device == current_device() && function->device == stream.device, CUDA_ERROR_INVALID_HANDLE,
+                "the kernel, the stream and the current context are not all on one device");
+        valid(x && y && z, "the grid is empty");
+        valid(x < 1u << 31 && y <= 65535 && z <= 65535, "the grid is too large");
+        valid(threads && threads <= max_threads && threads_y == 1 && threads_z == 1, "a block must have 1 to 1024 threads, along x");
+        valid(shared_bytes <= unsigned(function->max_dynamic_shared), "more dynamic shared memory than was reserved");
+        valid(!parameters && extra && extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER && extra[2] == CU_LAUNCH_PARAM_BUFFER_SIZE &&
+                  extra[4] == CU_LAUNCH_PARAM_END, "arguments must come as one packed buffer");
+        const Entry* entry = function->entry;
+        const size_t bytes = *static_cast<size_t*>(extra[3]);
+        if (bytes != entry->argument_bytes) {
+            throw Refusal{CUDA_ERROR_INVALID_VALUE, "the kernel takes " + std::to_string(entry->argument_bytes) + " bytes of arguments, not " + std::to_string(bytes)};
+        }
+        const std::vector<uint64_t> words(static_cast<uint64_t*>(extra[1]), static_cast<uint64_t*>(extra[1]) + bytes / 8);
+        for (const uint64_t word : words) {
+            valid(!memory.is_pageable(word), "an argument points at pageable host memory");
+            const Allocation* target = memory.find(word);
+            valid(!target || target->kind == Kind::pinned || target->device == function->device, "an argument points at another device's memory");
+        }
+        enqueue(stream, [=] { run_kernel(*entry, {x, y, z}, threads, shared_bytes, words); });
+        ++state.launches;
+    });
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) { return call([&] { std::swap(*mode, capture_mode); }); }
+
+CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
+    return call([&] {
+        Stream& stream = find_stream(handle);
+        require(!stream.legacy, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the legacy stream cannot be captured");
+        require(!stream.capture, CUDA_ERROR_ILLEGAL_STATE, "the stream is already capturing");
+        stream.capture.reset(new Capture{mode, std::this_thread::get_id()});
+    });
+}
+
+CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
+    return call([&] {
+        *graph = nullptr;
+        const auto capture = std::move(find_stream(handle).capture);
+        require(bool(capture), CUDA_ERROR_ILLEGAL_STATE, "the stream is not capturing");
+        require(capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED || capture->thread == std::this_thread::get_id(),
+                CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "another thread began this capture");
+        require(!capture->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the capture was invalidated");
+        *graph = new CUgraph_st{std::move(capture->work)};
+    });
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
+    return call([&] {
+        *executable = new CUgraphExec_st{std::make_shared<const std::vector<Work>>(graph->work), current_device()};
+        ++state.captures;
+    });
+}
+
+CUresult cuGraphDestroy(CUgraph graph) { return call([&] { delete graph; }); }
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) { return call([&] { delete executable; }); }
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
+    return call([&] {
+        Stream& stream = find_stream(handle);
+        require(executable->device == stream.device, CUDA_ERROR_INVALID_VALUE, "the graph and the stream are on different devices");
+        forbid_in_capture(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a graph cannot be launched into a capture");
+        const auto replay = [all = executable->work] {
+            for (const Work& work : *all) work();
+        };
+        executable->last_launch = enqueue(stream, replay, {executable->last_launch});
+        ++state.graph_replays;
+    });
+}
+
+// cuda-bindings asks for every function by its plain name. cuda.h has renamed ours to their current versions.
+CUresult cuGetProcAddress(const char* name, void** function, int, cuuint64_t, CUdriverProcAddressQueryResult* result) {
+#define EXPORT(symbol) {#symbol, reinterpret_cast<void*>(symbol)}
+    static const std::map<std::string, void*> functions = {
+        EXPORT(cuInit), EXPORT(cuDriverGetVersion), EXPORT(cuGetErrorString), EXPORT(cuGetProcAddress),
+        EXPORT(cuDeviceGetCount), EXPORT(cuDeviceGet), EXPORT(cuDeviceGetName), EXPORT(cuDeviceGetAttribute),
+        EXPORT(cuDevicePrimaryCtxRetain), EXPORT(cuCtxPushCurrent), EXPORT(cuCtxPopCurrent), EXPORT(cuCtxGetDevice),
+        EXPORT(cuMemAlloc), EXPORT(cuMemHostAlloc), EXPORT(cuMemFree), EXPORT(cuMemFreeHost), EXPORT(cuPointerGetAttribute),
+        EXPORT(cuMemcpyHtoDAsync), EXPORT(cuMemcpyDtoHAsync), EXPORT(cuMemcpyDtoDAsync), EXPORT(cuMemsetD8Async),
+        EXPORT(cuStreamCreate), EXPORT(cuStreamDestroy), EXPORT(cuStreamSynchronize), EXPORT(cuStreamWaitEvent),
+        EXPORT(cuEventCreate), EXPORT(cuEventDestroy), EXPORT(cuEventRecord), EXPORT(cuEventSynchronize), EXPORT(cuEventQuery),
+        EXPORT(cuModuleLoadData), EXPORT(cuModuleGetFunction), EXPORT(cuFuncGetAttribute), EXPORT(cuFuncSetAttribute),
+        EXPORT(cuLaunchKernel), EXPORT(cuThreadExchangeStreamCaptureMode), EXPORT(cuStreamBeginCapture), EXPORT(cuStreamEndCapture),
+        EXPORT(cuGraphInstantiateWithFlags), EXPORT(cuGraphDestroy), EXPORT(cuGraphExecDestroy), EXPORT(cuGraphLaunch),
+    };
+    const auto found = functions.find(name);
+    *function = found == functions.end() ? nullptr : found->second;
+    if (result) *result = *function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+    return CUDA_SUCCESS;
+}
+
+// The rest is not CUDA: it serves the tests and the CuPy stand-in.
+
+CUresult emulator_finish() {
+    return call([] {
+        for (int device = 0; device < device_count; ++device) drain(device);
+        report_fault();
+    });
+}
+
+CUresult emulator_allocate_array(char** address, size_t bytes) { return call([&] { *address = allocate(bytes, Kind::array); }); }
+
+// Like CuPy's pool, this waits for nothing: the memory is safe only for work already queued on its own stream.
+CUresult emulator_free_array(uint64_t address, CUstream handle) {
+    return call([&] {
+        char* start = retire(address, Kind::array).start;
+        Stream& stream = find_stream(handle);
+        if (stream.queue.empty()) return memory.release(start);
+        stream.queue.push_back({{}, [=] { memory.release(start); }});
+    });
+}
+
+CUresult emulator_copy_strided(char* to, char to_type, const char* from, char from_type, const StridedCopy::Axis* axes, int rank, CUstream stream) {
+    return call([&] {
+        enqueue(find_stream(stream), [=, copy = StridedCopy{{axes, axes + rank}, to_type, from_type}] {
+            if (still_allocated(uint64_t(to), 1) && still_allocated(uint64_t(from), 1)) copy.run(to, from);
+        });
+    });
+}
+}
+#pragma GCC visibility pop

@@ -1,0 +1,29 @@
+// Each kernel runs one wrapper on one warp, and writes four registers for each lane.
+#include "common.cuh"
+
+template <class Config> __global__ void mma_lanes(float* out, const u32* a, const u32* b, const float* c) {
+    auto d = load_vector<4>(c + 4 * threadIdx.x);
+    mma<typename Config::T>(d.values, load_vector<4>(a + 4 * threadIdx.x).values, load_vector<2>(b + 2 * threadIdx.x).values);
+    store_vector(out + 4 * threadIdx.x, d);
+}
+
+template <class Config> __global__ void matrix_lanes(u32* out, const u32* rows, const u32* row_of_lane) {
+    __shared__ __align__(16) u32 staged[128][4];
+    for (int row = threadIdx.x; row < 128; row += 32) copy_async16(staged[row], rows + 4 * row, row % 5 != 0);
+    copy_async_commit();
+    copy_async_wait<0>();
+    __syncthreads();
+    Vector<u32, 4> r;
+    if (Config::transposed) {
+        load_matrices_transposed(r.values, staged[row_of_lane[threadIdx.x]]);
+    } else {
+        load_matrices(r.values, staged[row_of_lane[threadIdx.x]]);
+    }
+    store_vector(out + 4 * threadIdx.x, r);
+}
+
+template <class Config> __global__ void rounding_lanes(u32* out, const float* in) {
+    const float x = in[threadIdx.x], neighbour = shuffle_xor(x, 5);
+    const u32 singles = from_float<half>(x).bits | u32(from_float<bfloat16>(x).bits) << 16;
+    store_vector(out + 4 * threadIdx.x, Vector<u32, 4>{{pack2<half>(x, neighbour), pack2<bfloat16>(x, neighbour), to_tf32(x), singles}});
+}

@@ -1,0 +1,43 @@
+"""Inputs for the PTX wrappers, lane by lane. Operands are small integers, so sums are exact in any order."""
+
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+from tests.device.harness import run, source
+
+FILE = Path(__file__).with_name("lanes.cu")
+RECORDING = Path(__file__).with_name("lanes.npz")
+OPERANDS = {"half": np.float16, "bfloat16": ml_dtypes.bfloat16, "float": np.float32}
+
+SOURCES = {
+    **{f"mma_{name}": source("mma_lanes", f"using T = {name};", FILE) for name in OPERANDS},
+    "mma_unrounded_float": source("mma_lanes", "using T = float;", FILE),
+    "matrices": source("matrix_lanes", "static constexpr bool transposed = false;", FILE),
+    "matrices_transposed": source("matrix_lanes", "static constexpr bool transposed = true;", FILE),
+    "rounding": source("rounding_lanes", "", FILE),
+}
+
+
+def make_inputs(case):
+    rng = np.random.default_rng(0)
+
+    def registers(dtype, count):
+        return rng.integers(-8, 9, (32, count * 4 // np.dtype(dtype).itemsize)).astype(dtype).view(np.uint32)
+
+    if case == "mma_unrounded_float":  # Shows what the instruction does with the bits below tf32.
+        a, b, c = make_inputs("mma_float")
+        return [np.where(a == 0, a, a | 0x1800), b, c]
+    if case.startswith("mma"):
+        dtype = OPERANDS[case.removeprefix("mma_")]
+        return [registers(dtype, 4), registers(dtype, 2), registers(np.float32, 4)]
+    if case.startswith("matrices"):
+        return [np.arange(1, 1025, dtype=np.uint16).view(np.uint32), rng.permutation(128)[:32].astype(np.uint32)]
+    ties = [1 + odd * 2.0**-bits for bits in (8, 11) for odd in (1, 3)]
+    edges = [0, -0.0, np.inf, -np.inf, 65504, 65520, 1e-7, 2.0**-25, *ties, *np.negative(ties)]
+    return [np.concatenate([edges, rng.normal(0, 100, 16)]).astype(np.float32)]
+
+
+def run_lanes(device, case, inputs):
+    return run(device, SOURCES[case], np.zeros((32, 4), np.uint32), *inputs)

@@ -1,0 +1,59 @@
+// Stands in for kernels_cuda/ptx.cuh, which documents each wrapper.
+#pragma once
+#include "types.cuh"
+
+inline float to_float(float x) { return x; }
+inline float to_float(bfloat16 x) { return __uint_as_float(u32(x.bits) << 16); }
+inline float to_float(half x) { return __builtin_bit_cast(_Float16, x); }
+
+template <class T> inline T from_float(float x) {
+    if constexpr (is_same<T, half>) {
+        return __builtin_bit_cast(half, static_cast<_Float16>(x));
+    } else if constexpr (is_same<T, bfloat16>) {
+        const u32 bits = __float_as_uint(x);
+        return {static_cast<unsigned short>(x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+    } else {
+        static_assert(is_same<T, float>);
+        return x;
+    }
+}
+
+inline half half_from_double(double x) { return __builtin_bit_cast(half, static_cast<_Float16>(x)); }
+
+template <class T> inline u32 pack2(float low, float high) {
+    return from_float<T>(low).bits | u32(from_float<T>(high).bits) << 16;
+}
+
+inline u32 to_tf32(float x) { return x != x ? 0x7fffe000u : (__float_as_uint(x) + 0x1000u) & 0xffffe000u; }
+
+inline float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
+
+template <class T> inline T shuffle_xor(T value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
+
+inline float load_coherent(const float* global) { return *global; }
+inline Vector<float, 4> load_coherent(const Vector<float, 4>* global) { return *global; }
+
+inline unsigned char* dynamic_shared() { return emulator::emulator_dynamic_shared(); }
+
+inline void copy_async16(void* shared, const void* global, bool valid) {
+    emulator::emulator_copy_async(shared, global, valid);
+    if (__CUDA_ARCH__ < 800) {
+        emulator::emulator_copy_commit();
+        emulator::emulator_copy_wait(0);
+    }
+}
+inline void copy_async_commit() { emulator::emulator_copy_commit(); }
+template <int Pending> inline void copy_async_wait() { emulator::emulator_copy_wait(Pending); }
+
+inline void load_matrices(u32 (&r)[4], const void* shared_row) {
+    emulator::emulator_load_matrices(r, shared_row, false);
+}
+inline void load_matrices_transposed(u32 (&r)[4], const void* shared_row) {
+    emulator::emulator_load_matrices(r, shared_row, true);
+}
+
+template <class T> inline void mma(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+    static_assert(is_same<T, half> || __CUDA_ARCH__ >= 800, "bfloat16 and tf32 products need sm_80");
+    using enum emulator::Operand;
+    emulator::emulator_mma(d, a, b, is_same<T, ::half> ? half : is_same<T, ::bfloat16> ? bfloat16 : tf32);
+}

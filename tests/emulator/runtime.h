@@ -1,0 +1,37 @@
+// What an emulated kernel and the emulated driver know of each other. It includes nothing, to compile fast.
+#pragma once
+
+struct uint3 {
+    unsigned x, y, z;
+};
+
+namespace emulator {
+
+// Each compiled kernel exports one of these, named `emulated_kernel`.
+struct Entry {
+    const char* name;
+    void (*run)(const char* arguments);
+    unsigned long argument_bytes;
+    int architecture;
+    char* static_shared;  // The library's .bss, which holds its __shared__ variables and nothing else.
+    char* static_shared_end;
+};
+
+enum class Operand { half, bfloat16, tf32 };
+
+#pragma GCC visibility push(default)
+extern "C" {
+[[noreturn]] void emulator_fail(const char* reason);
+unsigned char* emulator_dynamic_shared();
+int emulator_barrier(int line, bool vote);  // Gives the count of true votes.
+unsigned long long emulator_shuffle(unsigned long long value, int source_lane);
+unsigned emulator_ballot(bool vote);
+void emulator_load_matrices(unsigned* registers, const void* row, bool transposed);
+void emulator_mma(float* d, const unsigned* a, const unsigned* b, Operand operand);
+void emulator_copy_async(void* shared, const void* global, bool valid);
+void emulator_copy_commit();
+void emulator_copy_wait(int pending);
+}
+#pragma GCC visibility pop
+
+}  // namespace emulator

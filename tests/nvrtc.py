@@ -1,0 +1,27 @@
+"""The compile check: real NVRTC builds kernels for each supported architecture, with no driver."""
+
+import re
+from dataclasses import dataclass
+
+from tests.emulator import compile_with_nvrtc
+
+CAPABILITIES = ((7, 5), (8, 0), (9, 0), (12, 0))  # 9.0 compiles as sm_90a.
+
+
+@dataclass(frozen=True)
+class Usage:
+    registers: int
+    spilled_bytes: int
+    stack_bytes: int  # Spills, and local arrays that could not live in registers.
+
+
+def assert_compiles(sources, capabilities=CAPABILITIES):
+    """Raises with the compiler's log on an error. Gives the `Usage` of each (source, capability)."""
+    sources = list(dict.fromkeys(sources))
+    usage = {}
+    for capability in capabilities:
+        for source, binary in zip(sources, compile_with_nvrtc(sources, capability), strict=True):
+            assert binary.image.startswith(b"\x7fELF")
+            patterns = (r"Used (\d+) registers", r"(\d+) bytes spill stores", r"(\d+) bytes stack frame")
+            usage[source, capability] = Usage(*(max(map(int, re.findall(each, binary.log))) for each in patterns))
+    return usage
