@@ -50,7 +50,7 @@ class PinnedMemory:
         # The buffer is the owner, so that a view which outlives this object stays valid.
         buffer = (ctypes.c_ubyte * max(nbytes, 1)).from_address(self.address)
         _release_with(buffer, context, api.cuMemFreeHost, self.address)
-        self.bytes = np.frombuffer(buffer, np.uint8)[:nbytes]
+        self.bytes = np.frombuffer(memoryview(buffer), np.uint8)[:nbytes]
 
 
 class Stream:
