@@ -1,0 +1,1 @@
+"""Symbolic sizes, shape inference and rewriting, on onnx_ir graphs."""

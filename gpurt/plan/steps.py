@@ -1,0 +1,79 @@
+"""The plan as data. Nothing here runs: the executor, graph capture and `explain()` all read these."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import onnx_ir as ir
+
+from gpurt.device.source import KernelSource
+from gpurt.graph.dims import Dim
+from gpurt.graph.facts import Requirement
+from gpurt.plan.tensors import Tensor
+
+Argument: TypeAlias = Tensor | Dim | None
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel launch. Each argument is one 8-byte word: a tensor's address, a number, or a null pointer."""
+
+    kernel: KernelSource
+    blocks: Dim | tuple[Dim, ...]  # With no blocks, as for an empty tensor, the launch is left out.
+    threads: int
+    arguments: Sequence[Argument]
+    shared_bytes: int = 0
+    when: Dim = 1  # So that a size can choose among kernels, all compiled at load.
+    label: str = ""  # What it computes, for `explain()`.
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [argument for argument in self.arguments if isinstance(argument, Tensor)]
+
+
+@dataclass(eq=False)
+class Stretch:
+    """Launches with no host work between them, which replay as one CUDA graph."""
+
+    inputs: dict[ir.Value, Tensor] = field(default_factory=dict)  # Dense, as are the outputs.
+    outputs: dict[ir.Value, Tensor] = field(default_factory=dict)
+    launches: list[Launch] = field(default_factory=list)
+    requirements: list[Requirement] = field(default_factory=list)
+    nodes: list[ir.Node] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class HostStep:
+    """A node run by NumPy."""
+
+    node: ir.Node
+    bind: Callable[[Mapping[str, Callable[..., Sequence[Any]]]], Callable[..., tuple[Any, ...]]]
+    bodies: dict[str, Body] = field(default_factory=dict)
+    reason: str = ""  # Why no kernel runs it; empty on the CPU, and for shape arithmetic and control flow.
+
+
+@dataclass(eq=False)
+class SizesStep:
+    """Makes a real array of a value whose elements follow from sizes."""
+
+    value: ir.Value
+
+
+@dataclass(eq=False)
+class Body:
+    """A subgraph of control flow. Its plan takes the subgraph's inputs, then the outer values that it uses."""
+
+    plan: Plan
+    captured: list[ir.Value]
+
+
+Step: TypeAlias = Stretch | HostStep | SizesStep
+
+
+@dataclass(eq=False)
+class Plan:
+    inputs: list[ir.Value]
+    outputs: list[ir.Value]
+    steps: list[Step]

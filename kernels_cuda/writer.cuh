@@ -1,0 +1,79 @@
+// What generated writers are made of. A writer computes a run of neighbouring output elements from its
+// operands and stores them: it is the whole of an elementwise kernel, and the epilogue of a product.
+#pragma once
+#include "common.cuh"
+
+// For numbers that are not negative. A 64-bit division costs several times a 32-bit one.
+__device__ __forceinline__ i64 quotient(i64 a, i64 b) {
+  return ((a | b) >> 32) == 0 ? (i64)((u32)a / (u32)b) : (i64)((u64)a / (u64)b);
+}
+
+__device__ __forceinline__ i64 modulo(i64 a, i64 b) { return a - quotient(a, b) * b; }
+
+template <int N, bool KnownAligned, class T>
+__device__ __forceinline__ bool is_whole_vector(const T* first, i64 step, i64 count) {
+  return step == 1 && count >= N && (KnownAligned || (u64)first % alignof(Vector<T, N>) == 0);
+}
+
+// Reads `count` elements, at least 1 and at most N, that lie `step` apart. Further lanes repeat the first.
+template <int N, bool KnownAligned, class T>
+__device__ __forceinline__ Vector<T, N> read_run(const T* first, i64 step, i64 count) {
+  if (is_whole_vector<N, KnownAligned>(first, step, count)) return load_vector<N>(first);
+  Vector<T, N> run;
+  run[0] = *first;
+#pragma unroll
+  for (int lane = 1; lane < N; ++lane) run[lane] = step != 0 && lane < count ? first[lane * step] : run[0];
+  return run;
+}
+
+template <int N, bool KnownAligned, class T>
+__device__ __forceinline__ void write_run(T* first, i64 step, i64 count, const Vector<T, N>& run) {
+  if (is_whole_vector<N, KnownAligned>(first, step, count)) return store_vector(first, run);
+#pragma unroll
+  for (int lane = 0; lane < N; ++lane)
+    if (lane < count) first[lane * step] = run[lane];
+}
+
+// ONNX's scalar functions, where C++ lacks them or differs. Like NumPy's, they pass NaN on.
+namespace scalar {
+
+template <class T>
+__device__ __forceinline__ T larger(T a, T b) { return a > b || a != a ? a : b; }
+
+template <class T>
+__device__ __forceinline__ T smaller(T a, T b) { return a < b || a != a ? a : b; }
+
+template <class T>
+__device__ __forceinline__ T at_least(T x, T low) { return x < low ? low : x; }
+
+template <class T>
+__device__ __forceinline__ T at_most(T x, T high) { return x > high ? high : x; }
+
+template <class T>
+__device__ __forceinline__ T sign(T x) { return x > 0 ? T(1) : x < 0 ? T(-1) : x; }
+
+__device__ __forceinline__ float saturate(float x) { return at_most(at_least(x, 0.0f), 1.0f); }
+
+__device__ __forceinline__ float sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }
+
+__device__ __forceinline__ float softplus(float x) { return at_least(x, 0.0f) + log1pf(expf(-fabsf(x))); }
+
+template <class T>
+__device__ __forceinline__ bool is_minus_one(T x) { return T(-1) < 0 && x == T(-1); }
+
+// Dividing by 0, or the lowest number by -1, is undefined in C++.
+template <class T>
+__device__ __forceinline__ T truncated_quotient(T a, T b) {
+  return b == 0 ? T(0) : is_minus_one(b) ? T(0 - (u64)a) : T(a / b);
+}
+
+template <class T>
+__device__ __forceinline__ T truncated_remainder(T a, T b) { return b == 0 || is_minus_one(b) ? T(0) : T(a % b); }
+
+template <class T>
+__device__ __forceinline__ T floored_remainder(T a, T b) {
+  T rest = truncated_remainder(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? T(rest + b) : rest;
+}
+
+}  // namespace scalar
