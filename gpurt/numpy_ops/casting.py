@@ -1,0 +1,55 @@
+"""Changes of element type."""
+
+from typing import Literal
+
+import ml_dtypes
+import numpy as np
+
+from gpurt.numpy_ops.dtypes import numpy_dtype
+from gpurt.numpy_ops.registry import op
+
+RoundMode = Literal["up", "down", "nearest"]
+
+
+def convert(x: np.ndarray, dtype: np.dtype, *, saturate: int = 1, round_mode: RoundMode = "up") -> np.ndarray:
+    if x.dtype == dtype:
+        return x
+    if dtype.kind == "O" or x.dtype.kind in "OSU":
+        raise ValueError("casts to and from strings are not supported")
+    # ml_dtypes converts each of its types to and from NumPy's own, but not to all of its others.
+    if x.dtype.isbuiltin != 1:
+        x = x.astype(np.float32)
+    if dtype == ml_dtypes.float8_e8m0fnu:
+        return _to_power_of_two(x, saturate, round_mode)
+    if saturate and dtype.name.startswith("float8"):
+        largest = float(ml_dtypes.finfo(dtype).max)
+        x = np.clip(x.astype(np.float64), -largest, largest)
+    return x.astype(dtype)
+
+
+def _to_power_of_two(x: np.ndarray, saturate: int, round_mode: RoundMode) -> np.ndarray:
+    """float8e8m0 is a bare exponent with a bias of 127, and 255 for NaN."""
+    magnitude = np.abs(x.astype(np.float64))
+    smallest, largest = 2.0**-127, 2.0**127
+    fraction, exponent = np.frexp(np.clip(magnitude, smallest, largest))
+    rounds_up = {"up": fraction > 0.5, "nearest": fraction >= 0.75, "down": False}[round_mode]
+    valid = ~np.isnan(magnitude) if saturate else (magnitude >= smallest) & (magnitude <= largest)
+    return np.where(valid, exponent + 126 + rounds_up, 255).astype(np.uint8).view(ml_dtypes.float8_e8m0fnu)
+
+
+@op("Cast")
+def cast(x: np.ndarray, *, to: int, saturate: int = 1, round_mode: RoundMode = "up") -> np.ndarray:
+    return convert(x, numpy_dtype(to), saturate=saturate, round_mode=round_mode)
+
+
+@op("CastLike")
+def cast_like(x: np.ndarray, target: np.ndarray, *, saturate: int = 1, round_mode: RoundMode = "up") -> np.ndarray:
+    return convert(x, target.dtype, saturate=saturate, round_mode=round_mode)
+
+
+@op("BitCast")
+def bit_cast(x: np.ndarray, *, to: int) -> np.ndarray:
+    dtype = numpy_dtype(to)
+    if dtype.itemsize != x.dtype.itemsize:
+        raise ValueError(f"cannot reinterpret {x.dtype} as {dtype}, which has another width")
+    return x.view(dtype)

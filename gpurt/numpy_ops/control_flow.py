@@ -1,0 +1,82 @@
+"""If, Loop and Scan.
+
+Carried values and the results of branches may live on a device, so they are passed along and never read.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from gpurt.numpy_ops.arguments import positive_axis, scalar
+from gpurt.numpy_ops.registry import Subgraph, op
+
+
+def _holds(condition: Any) -> bool:
+    return bool(scalar(np.asarray(condition), "the condition"))
+
+
+def _stack(items: Sequence[np.ndarray], declared: ir.Value, axis: int = 0) -> np.ndarray:
+    """One value from each iteration. With no iterations, the body's declaration gives the type and the shape."""
+    if items:
+        return np.stack(items, axis)
+    shape = [size if isinstance(size, int) else 0 for size in declared.shape or ()]
+    shape.insert(0 if declared.shape is None else positive_axis(axis, len(shape) + 1), 0)
+    return np.empty(shape, np.float32 if declared.dtype is None else declared.dtype.numpy())
+
+
+@op("If")
+def if_(condition: Any, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Any, ...]:
+    return tuple((then_branch if _holds(condition) else else_branch)())
+
+
+@op("Loop")
+def loop(trip_count: Any = None, condition: Any = None, *initial: Any, body: Subgraph) -> tuple[Any, ...]:
+    limit = np.inf if trip_count is None else scalar(np.asarray(trip_count), "the trip count")
+    declared = body.graph.outputs[1 + len(initial) :]
+    collected: list[list[np.ndarray]] = [[] for _ in declared]
+    carried = list(initial)
+    # Without a condition input the specification ignores the body's condition. Exporters and ONNX Runtime heed it.
+    proceed = np.array(True) if condition is None else condition
+    iteration = 0
+    while iteration < limit and _holds(proceed):
+        proceed, *results = body(np.array(iteration, np.int64), proceed, *carried)
+        carried = results[: len(initial)]
+        for items, value in zip(collected, results[len(initial) :], strict=True):
+            items.append(np.asarray(value))
+        iteration += 1
+    return *carried, *map(_stack, collected, declared)
+
+
+@op("Scan")
+def scan(
+    *inputs: Any,
+    body: Subgraph,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+) -> tuple[Any, ...]:
+    states = len(inputs) - num_scan_inputs
+    carried = inputs[:states]
+    sources = []
+    for index, value in enumerate(inputs[states:]):
+        source = np.moveaxis(np.asarray(value), scan_input_axes[index] if scan_input_axes else 0, 0)
+        sources.append(source[::-1] if scan_input_directions and scan_input_directions[index] else source)
+    lengths = [len(source) for source in sources]
+    if len(set(lengths)) != 1:
+        raise ValueError(f"the scan inputs must have one length, but have {lengths}")
+
+    declared = body.graph.outputs[states:]
+    collected: list[list[np.ndarray]] = [[] for _ in declared]
+    for step in range(lengths[0]):
+        results = tuple(body(*carried, *(source[step, ...] for source in sources)))
+        carried = results[:states]
+        for items, value in zip(collected, results[states:], strict=True):
+            items.append(np.asarray(value))
+    for items, backwards in zip(collected, scan_output_directions, strict=False):
+        if backwards:
+            items.reverse()
+    return *carried, *map(_stack, collected, declared, scan_output_axes or [0] * len(declared))

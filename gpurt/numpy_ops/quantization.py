@@ -1,0 +1,125 @@
+"""Linear quantisation, and products of quantised integers."""
+
+from collections.abc import Sequence
+
+import ml_dtypes
+import numpy as np
+
+from gpurt.numpy_ops.arguments import on_axis, positive_axis
+from gpurt.numpy_ops.casting import convert
+from gpurt.numpy_ops.convolution import conv
+from gpurt.numpy_ops.dtypes import is_integer, numpy_dtype, widen
+from gpurt.numpy_ops.matrix import matmul
+from gpurt.numpy_ops.registry import op
+from gpurt.numpy_ops.windows import AutoPad
+
+
+def _spread(parameter: np.ndarray, x: np.ndarray, axis: int, block_size: int = 0) -> np.ndarray:
+    """A scale or zero point for the whole tensor, for each index of an axis or for each block, made to broadcast."""
+    if parameter.size == 1:
+        return parameter.reshape(())
+    axis = positive_axis(axis, x.ndim)
+    if block_size:
+        return np.take(parameter, np.arange(x.shape[axis]) // block_size, axis)
+    if parameter.shape != (x.shape[axis],):
+        raise ValueError(f"a scale or zero point of shape {parameter.shape} does not fit axis {axis} of {x.shape}")
+    return on_axis(parameter, axis, x.ndim)
+
+
+def _round_to(values: np.ndarray, zero_point: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    limits = ml_dtypes.iinfo(dtype)
+    shifted = np.rint(values) + zero_point.astype(np.float32)
+    return np.clip(shifted, limits.min, limits.max).astype(np.int32).astype(dtype)
+
+
+@op("QuantizeLinear")
+def quantize_linear(
+    x: np.ndarray,
+    scale: np.ndarray,
+    zero_point: np.ndarray | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> np.ndarray:
+    if zero_point is None:
+        zero_point = np.zeros((), numpy_dtype(output_dtype) if output_dtype else np.uint8)
+    working = numpy_dtype(precision) if precision else scale.dtype
+    if is_integer(working) or working.itemsize < 2:
+        working = np.dtype(np.float32)
+    quotient = widen(convert(x, working) / convert(_spread(scale, x, axis, block_size), working))
+    offset = _spread(zero_point, x, axis, block_size)
+    if is_integer(zero_point.dtype):
+        return _round_to(quotient, offset, zero_point.dtype)
+    # Adding a zero would turn -0 into +0.
+    offset = offset.astype(np.float32)
+    return convert(quotient + offset if offset.any() else quotient, zero_point.dtype, saturate=saturate)
+
+
+@op("DequantizeLinear")
+def dequantize_linear(
+    x: np.ndarray,
+    scale: np.ndarray,
+    zero_point: np.ndarray | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> np.ndarray:
+    values = x.astype(np.float32)
+    if zero_point is not None:
+        values -= _spread(zero_point, x, axis, block_size).astype(np.float32)
+    values *= _spread(scale, x, axis, block_size).astype(np.float32)
+    return values.astype(numpy_dtype(output_dtype) if output_dtype else scale.dtype, copy=False)
+
+
+@op("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = np.asarray((high - low) / 255 if high > low else 1, np.float32)
+    zero_point = np.asarray(np.rint(np.clip(-low / scale, 0, 255)), np.uint8)
+    return _round_to(x / scale, zero_point, zero_point.dtype), scale, zero_point
+
+
+def _centered(x: np.ndarray, zero_point: np.ndarray | None, axis: int) -> np.ndarray:
+    """`x` less its zero point, in float64: sums of 8-bit products are exact there, and run on BLAS."""
+    values = x.astype(np.float64)
+    if zero_point is not None:
+        values -= (zero_point if zero_point.ndim > 1 else _spread(zero_point, x, axis)).astype(np.float64)
+    return values
+
+
+@op("MatMulInteger")
+def matmul_integer(
+    a: np.ndarray, b: np.ndarray, a_zero_point: np.ndarray | None = None, b_zero_point: np.ndarray | None = None
+) -> np.ndarray:
+    return matmul(_centered(a, a_zero_point, -2), _centered(b, b_zero_point, -1)).astype(np.int64).astype(np.int32)
+
+
+@op("ConvInteger")
+def conv_integer(
+    x: np.ndarray,
+    w: np.ndarray,
+    x_zero_point: np.ndarray | None = None,
+    w_zero_point: np.ndarray | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> np.ndarray:
+    sums = conv(
+        _centered(x, x_zero_point, 1),
+        _centered(w, w_zero_point, 0),
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    return sums.astype(np.int64).astype(np.int32)
