@@ -1,0 +1,24 @@
+"""Model files in, one ONNX graph out."""
+
+import os
+
+import onnx_ir as ir
+
+from gpurt.frontends.formats import Format, identify, map_file
+from gpurt.frontends.locate import locate
+from gpurt.frontends.onnx import read_onnx
+from gpurt.frontends.paddle import read_paddle
+
+__all__ = ["read_model", "read_paddle"]
+
+
+def read_model(source: str | os.PathLike[str]) -> ir.Model:
+    """Read the model at a file, a folder, a prefix or `hf://owner/name[/file]`.
+
+    The result is in opset 23 or later, sorted, with no local functions and no initializer among its inputs.
+    Its `producer_name` is "paddle" exactly when it was lowered from Paddle's own formats.
+    """
+    path = locate(source)
+    if identify(map_file(path), str(path)) is Format.ONNX:
+        return read_onnx(path)
+    return read_paddle(path)

@@ -1,0 +1,82 @@
+"""Tell model formats apart by their bytes, and name the files that people mistake for models."""
+
+import enum
+import mmap
+import re
+from pathlib import Path
+
+from gpurt.errors import Error
+
+EXPECTED = "an ONNX model or a Paddle program (.pdmodel, __model__ or .json)"
+_EXPORT = "Export the model to ONNX, or with paddle.jit.save."
+_UNPACK = "Unpack it, and pass the model inside."
+# Matched at the start of a file: what it is, and what to do about it.
+_FOREIGN = (
+    (rb"\Z", "an empty file", "Download or export it again."),
+    (rb"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull` to fetch the real file."),
+    (rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)", "an HTML or XML page", "Download the raw file instead."),
+    (rb"PK\x03\x04.{26}[^\0]{0,200}data\.pkl", "a PyTorch checkpoint", _EXPORT),
+    (rb"PK\x03\x04", "a zip archive", _UNPACK),
+    (rb"\x1f\x8b\x08|BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!", "a compressed archive", _UNPACK),
+    (rb".{257}ustar(\x0000|  \0)", "a tar archive", _UNPACK),
+    (rb"\x80[\x02-\x05][\x95}(\]c]", "a pickled checkpoint, which gpurt never unpickles", _EXPORT),
+    (rb'.{4}\0{4}\{"', "a safetensors checkpoint, which holds weights and no graph", _EXPORT),
+    (rb"GGUF|\x89HDF|.{4}(TFL3|ORTM)", "another runtime's model (GGUF, Keras, LiteRT or ORT format)", _EXPORT),
+)
+
+
+class Format(enum.Enum):
+    ONNX = "ONNX"
+    PROGRAM_DESC = "ProgramDesc"
+    PIR = "PIR"
+
+
+def map_file(path: Path) -> memoryview:
+    """The file's bytes, read only as they are touched."""
+    try:
+        with path.open("rb") as file:
+            if path.stat().st_size == 0:
+                return memoryview(b"")
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    except OSError as error:
+        raise Error(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
+
+
+def detect(content: memoryview) -> Format | None:
+    """The format that the content begins like. It may still be cut or damaged further on."""
+    head = bytes(content[:1024])
+    if _foreign(head):
+        return None
+    if re.match(rb"(\xef\xbb\xbf)?\s*\{\s*\"(base_code|program)\"\s*:\s*\{", head):
+        return Format.PIR
+    # Protobuf writes fields in order: a ProgramDesc opens with block 0, and an ONNX model with its IR version.
+    if re.match(rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10", head):
+        return Format.PROGRAM_DESC
+    if re.match(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]", head):
+        return Format.ONNX
+    return None
+
+
+def identify(content: memoryview, label: str) -> Format:
+    found = detect(content)
+    if found is not None:
+        return found
+    reject_foreign(content, label, EXPECTED)
+    head = bytes(content[:16])
+    if head == bytes(16):
+        what, remedy = "what looks like Paddle parameters", "Pass the program file beside it, or its folder."
+    elif head.lstrip().startswith((b"{", b"[")):
+        what, remedy = "JSON that is not a Paddle program", "Pass the model file itself, or its folder."
+    else:
+        what, remedy = f"a file that begins with {head!r}", _EXPORT
+    raise Error(f"{label}: expected {EXPECTED}, found {what}. {remedy}")
+
+
+def reject_foreign(content: memoryview, label: str, expected: str) -> None:
+    """Raise if the content is of a well-known kind that is neither a model nor its weights."""
+    if found := _foreign(bytes(content[:1024])):
+        raise Error(f"{label}: expected {expected}, found {found[0]}. {found[1]}")
+
+
+def _foreign(head: bytes) -> tuple[str, str] | None:
+    return next(((what, remedy) for pattern, what, remedy in _FOREIGN if re.match(pattern, head, re.DOTALL)), None)

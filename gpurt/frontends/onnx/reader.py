@@ -1,0 +1,103 @@
+"""Parse an ONNX file, and put it in the one shape that the rest of gpurt expects."""
+
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+from onnx_ir.passes import common as passes
+
+from gpurt.errors import Error
+from gpurt.frontends.formats import map_file
+from gpurt.frontends.naming import listing
+from gpurt.frontends.onnx import tensors
+from gpurt.frontends.onnx.upgrade import OLDEST_OPSET, upgrade
+
+
+def read_onnx(path: Path) -> ir.Model:
+    model = _parse(path)
+    _require_opset(model, path)
+    tensors.load(model, path)
+    try:
+        _inline(model)
+        passes.RemoveInitializersFromInputsPass()(model)
+        _require_connected(model, path)
+        model.graph.sort()
+        upgrade(model)
+    except (ValueError, RuntimeError) as error:
+        reason = error.__cause__ or error
+        raise Error(f"{path}: expected a valid ONNX graph, found: {reason}. Export the model again.") from error
+    for value in (*model.graph.inputs, *model.graph.outputs):
+        if value.shape is not None:
+            value.shape = ir.Shape([None if _is_open(size) else size for size in value.shape])
+    if model.producer_name == "paddle":
+        # That name marks a graph lowered from Paddle's files, whose declared sizes are only advice.
+        model.producer_name = "paddle (ONNX export)"
+    return model
+
+
+def external_locations(path: Path) -> list[str]:
+    """The files that hold the model's weights, relative to its folder."""
+    found = tensors.of_model(_parse(path))
+    return sorted({str(tensor.location) for tensor in found if isinstance(tensor, ir.ExternalTensor)})
+
+
+def _parse(path: Path) -> ir.Model:
+    content = map_file(path)
+    damaged = f"{path}: expected a whole ONNX model, found one that is cut or damaged ({len(content):,} bytes"
+    proto = onnx.ModelProto()
+    try:
+        proto.ParseFromString(content)
+    except DecodeError as error:
+        raise Error(f"{damaged}). Download or export it again.") from error
+    if not proto.graph.output or not proto.opset_import:
+        missing = "opset" if proto.graph.output else "graph outputs"
+        raise Error(f"{damaged}, no {missing}). Download or export it again.")
+    try:
+        for sparse in proto.graph.sparse_initializer:
+            # onnx_ir would drop these, and leave their readers with no value.
+            raise Error(f"{path}: expected dense weights, found sparse {sparse.values.name!r}. Export them dense.")
+        return ir.serde.deserialize_model(proto)
+    except (ir.serde.SerdeError, ValueError) as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise Error(f"{damaged}; {cause}). Download or export it again.") from error
+
+
+def _require_opset(model: ir.Model, path: Path) -> None:
+    imports = model.opset_imports
+    if "ai.onnx" in imports:
+        imports[""] = imports.pop("ai.onnx")
+    if imports.get("", OLDEST_OPSET) < OLDEST_OPSET:
+        raise Error(
+            f"{path}: expected ONNX opset {OLDEST_OPSET} or later, found {imports['']}. Export it with a newer opset."
+        )
+
+
+def _inline(model: ir.Model) -> None:
+    if not model.functions:
+        return
+    for function in model.functions.values():
+        # ONNX lets a function import another opset only where its ops mean the same in both.
+        for domain, version in function.opset_imports.items():
+            function.opset_imports[domain] = model.opset_imports.setdefault(domain, version)
+    passes.InlinePass()(model)
+    model.functions.clear()
+
+
+def _require_connected(model: ir.Model, path: Path) -> None:
+    used = [value for node in model.graph.all_nodes() for value in node.inputs if value is not None]
+    used += [value for graph in model.graphs() for value in graph.outputs]
+    loose = {
+        repr(value.name)
+        for value in used
+        if value.producer() is None and not value.is_graph_input() and not value.is_initializer()
+    }
+    if loose:
+        raise Error(f"{path}: expected every value to have a source, found none for {listing(loose)}. Export it again.")
+
+
+def _is_open(size: int | ir.SymbolicDim) -> bool:
+    # Exporters write these for "any size". Read as names, they would make all such sizes equal.
+    return size < 0 if isinstance(size, int) else size.value in ("", "?", "-1", "None")

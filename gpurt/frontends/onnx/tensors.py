@@ -1,0 +1,99 @@
+"""Check an ONNX model's tensors against the bytes that are really there, and map those in other files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from gpurt.errors import Error
+from gpurt.frontends.formats import map_file, reject_foreign
+
+
+def of_model(model: ir.Model) -> Iterator[ir.TensorProtocol]:
+    for holder in _holders(model):
+        yield _tensor(holder)
+
+
+def load(model: ir.Model, path: Path) -> None:
+    files: dict[str, memoryview] = {}
+    for holder in _holders(model):
+        tensor = _tensor(holder)
+        if tensor.dtype == ir.DataType.UNDEFINED or any(size < 0 for size in tensor.shape.numpy()):
+            raise Error(f"{path}: expected a type and a shape, found {_describe(tensor)}. Export the model again.")
+        if isinstance(tensor, ir.ExternalTensor):
+            location = str(tensor.location)
+            if location not in files:
+                files[location] = map_file(_confine(location, path))
+            tensor = _view(tensor, files[location], path.parent / location)
+        elif isinstance(tensor, ir.TensorProtoTensor):
+            tensor = _decode(tensor, path)
+        if isinstance(holder, ir.Value):
+            holder.const_value = tensor
+        else:
+            node, name = holder
+            node.attributes[name] = ir.AttrTensor(name, tensor)
+
+
+def _holders(model: ir.Model) -> Iterator[ir.Value | tuple[ir.Node, str]]:
+    for root in (model.graph, *(function.graph for function in model.functions.values())):
+        for graph in (root, *root.subgraphs()):
+            yield from graph.initializers.values()
+            for node in graph:
+                for attribute in list(node.attributes.values()):
+                    if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+                        yield node, attribute.name
+
+
+def _tensor(holder: ir.Value | tuple[ir.Node, str]) -> ir.TensorProtocol:
+    if isinstance(holder, ir.Value):
+        assert holder.const_value is not None
+        return holder.const_value
+    return holder[0].attributes[holder[1]].as_tensor()
+
+
+def _describe(tensor: ir.TensorProtocol) -> str:
+    return f"tensor {tensor.name!r} ({tensor.dtype.name} {list(tensor.shape.numpy())})"
+
+
+def _decode(tensor: ir.TensorProtoTensor, path: Path) -> ir.Tensor:
+    """Decode once: a TensorProtoTensor copies on every read, and keeps the whole parsed file alive."""
+    try:
+        return ir.Tensor(tensor.numpy(), tensor.dtype, name=tensor.name)
+    except (ValueError, TypeError) as error:
+        raise Error(
+            f"{path}: expected {tensor.size:,} elements for {_describe(tensor)}, found other data ({error}). "
+            "Download or export the model again."
+        ) from error
+
+
+def _confine(location: str, model: Path) -> Path:
+    file = model.parent / location
+    # A download cache links each file of a model into one store of blobs, so the model's real folder counts too.
+    folders = (model.parent.resolve(), model.resolve().parent)
+    plain = "\0" not in location and not Path(location).is_absolute() and ".." not in Path(location).parts
+    if not plain or not any(file.resolve().is_relative_to(folder) for folder in folders):
+        raise Error(
+            f"{model}: expected external data inside the model's folder, found {location!r}, which leads out of it. "
+            "Put the data beside the model."
+        )
+    if not file.is_file():
+        raise Error(f"{model}: expected its weights in {file}, found no such file. Copy it along with the model.")
+    return file
+
+
+def _view(tensor: ir.ExternalTensor, content: memoryview, file: Path) -> ir.TensorProtocol:
+    if tensor.dtype == ir.DataType.STRING:
+        raise Error(f"{file}: expected numbers in external data, found {_describe(tensor)}. Export the model again.")
+    start = tensor.offset or 0
+    if tensor.length not in (None, tensor.nbytes) or not 0 <= start <= len(content) - tensor.nbytes:
+        reject_foreign(content, str(file), "the weights of an ONNX model")
+        raise Error(
+            f"{file}: expected {tensor.nbytes:,} bytes at offset {start:,} for {_describe(tensor)}, found a declared "
+            f"length of {tensor.length} in a file of {len(content):,} bytes. Download or export the model again."
+        )
+    data = np.frombuffer(content, np.uint8, tensor.nbytes, start)
+    if tensor.dtype.bitwidth < 8:
+        return ir.PackedTensor(data, tensor.dtype, shape=tensor.shape, name=tensor.name)
+    array = data.view(tensor.dtype.numpy()).reshape(tensor.shape.numpy())
+    return ir.Tensor(np.require(array, requirements="A"), tensor.dtype, name=tensor.name)

@@ -1,0 +1,50 @@
+"""Matrix products."""
+
+from onnx_ir import Value
+
+from gpurt.frontends.paddle.builder import Builder, rank
+from gpurt.frontends.paddle.registry import lowering
+
+
+@lowering(
+    "matmul bmm mv desc:matmul_v2",
+    aliases={"y": "Vec", "transpose_x": "trans_x transpose_X", "transpose_y": "trans_y transpose_Y"},
+    fixed={"head_number": (1,)},
+)
+def matmul(
+    graph: Builder, x: Value, y: Value, *, transpose_x: bool = False, transpose_y: bool = False, alpha: float = 1.0
+) -> Value:
+    x = graph.move_axis(x, -1, -2) if transpose_x and rank(x) > 1 else x
+    y = graph.move_axis(y, -1, -2) if transpose_y and rank(y) > 1 else y
+    product = graph.op("MatMul", x, y)
+    return product if alpha == 1 else graph.multiply(product, alpha)
+
+
+@lowering("desc:mul")
+def flattened_matmul(graph: Builder, x: Value, y: Value, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1) -> Value:
+    if rank(x) != x_num_col_dims + 1:
+        x = graph.reshape(x, [0] * x_num_col_dims + [-1])
+    if (rank(y), y_num_col_dims) == (2, 1):
+        return graph.op("MatMul", x, y)
+    product = graph.op("MatMul", x, graph.op("Flatten", y, axis=y_num_col_dims))
+    return graph.reshape(product, graph.integers([0] * x_num_col_dims, graph.shape(y, y_num_col_dims)))
+
+
+@lowering("pir:linear_v2")
+def linear(graph: Builder, input: Value, weight: Value, bias: Value, *, transpose_weight: bool = False) -> Value:
+    return graph.add(matmul(graph, input, weight, transpose_y=transpose_weight), bias)
+
+
+@lowering("addmm pir:baddbmm")
+def add_matmul(graph: Builder, input: Value, x: Value, y: Value, *, alpha: float = 1.0, beta: float = 1.0) -> Value:
+    return graph.add(matmul(graph, x, y, alpha=alpha), input if beta == 1 else graph.multiply(input, beta))
+
+
+@lowering("dot")
+def dot(graph: Builder, x: Value, y: Value) -> Value:
+    return graph.op("ReduceSum", graph.multiply(x, y), [-1], keepdims=0)
+
+
+@lowering("einsum")
+def einsum(graph: Builder, operands: list[Value], *, equation: str) -> Value:
+    return graph.op("Einsum", *operands, equation=equation)
