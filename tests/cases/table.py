@@ -1,0 +1,48 @@
+"""The one table of small models that drives NumPy, the emulator and a real GPU. Each family's file adds to it."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.cases.builder import Builder
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    build: Callable
+    sizes: tuple[dict, ...]
+    precisions: tuple[str, ...] = ("fp32",)
+    gpu: int | None = None  # An emulated GPU other than the first. A real GPU runs the case as it is.
+    host_ops: tuple[str, ...] = ()  # The ops expected to fall back to NumPy. Any other that does fails the case.
+    launches: int | None = None  # How many kernels the first size must take, where fusion is the point.
+    opset: int = 23
+
+    def save(self, folder):
+        """Gives the model's path, and the builder for its `feeds`."""
+        builder = Builder(self.opset)
+        path = Path(folder) / "model.onnx"
+        path.write_bytes(builder.model(self.build(builder)).SerializeToString())
+        return path, builder
+
+
+_CASES: dict[str, Case] = {}
+
+
+def case(*sizes, name=None, **options):
+    """Registers `build(g)`, which gives its outputs' names. Each of `sizes` maps the open sizes' names to numbers."""
+
+    def register(build):
+        key = f"{build.__module__.rpartition('.')[2]}.{name or build.__name__}"
+        assert key not in _CASES, f"{key} is in the table twice"
+        _CASES[key] = Case(key, build, sizes or ({},), **options)
+        return build
+
+    return register
+
+
+def all_cases():
+    for path in sorted(Path(__file__).parent.glob("*.py")):
+        importlib.import_module(f"tests.cases.{path.stem}")
+    return list(_CASES.values())
