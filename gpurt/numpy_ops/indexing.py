@@ -5,10 +5,10 @@ from typing import Literal
 import numpy as np
 
 from gpurt.numpy_ops.arguments import check_indices, on_axis, positive_axis, scalar
-from gpurt.numpy_ops.dtypes import widened
+from gpurt.numpy_ops.dtypes import is_integer, widened
 from gpurt.numpy_ops.registry import op
 
-Reduction = Literal["none", "add", "mul", "max", "min"]
+Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
@@ -41,12 +41,22 @@ def _tuple_subscript(x: np.ndarray, indices: np.ndarray, batch_dims: int) -> tup
 
 
 def _scatter(x: np.ndarray, subscript: tuple[np.ndarray, ...], updates: np.ndarray, reduction: Reduction) -> np.ndarray:
+    if reduction == "mean":
+        return _scatter_mean(x, subscript, updates)
     result = x.copy()
     if reduction == "none":
         result[subscript] = updates
     else:
         _REDUCTIONS[reduction].at(result, subscript, updates)
     return result
+
+
+def _scatter_mean(x: np.ndarray, subscript: tuple[np.ndarray, ...], updates: np.ndarray) -> np.ndarray:
+    """The old value counts as one more update. Integers are summed as Python's, which cannot overflow."""
+    wide = object if is_integer(x.dtype) else np.float64
+    totals = _scatter(x.astype(wide), subscript, updates.astype(wide), "add")
+    counts = _scatter(np.ones(x.shape, wide), subscript, np.ones(updates.shape, wide), "add")
+    return (totals // counts if wide is object else totals / counts).astype(x.dtype)
 
 
 @op("GatherElements")
@@ -75,6 +85,8 @@ def scatter_nd(x: np.ndarray, indices: np.ndarray, updates: np.ndarray, *, reduc
     subscript = _tuple_subscript(x, indices, 0)
     if updates.shape != (expected := indices.shape[:-1] + x.shape[indices.shape[-1] :]):
         raise ValueError(f"expected updates of shape {expected}, but found {updates.shape}")
+    if not subscript:  # Empty index tuples each address the whole tensor.
+        return _scatter(x[None], (np.zeros(indices.shape[:-1], np.intp),), updates, reduction)[0]
     return _scatter(x, subscript, updates, reduction)
 
 

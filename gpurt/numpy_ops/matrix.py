@@ -38,9 +38,9 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> np.ndarray:
-    if a.ndim != 2 or b.ndim != 2:
-        raise ValueError(f"expected two matrices, but found shapes {a.shape} and {b.shape}")
-    result = matmul(a.T if transA else a, b.T if transB else b)
+    if b.ndim != 2:
+        raise ValueError(f"expected a matrix as the second input, but found shape {b.shape}")
+    result = matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
     if alpha != 1:
         result = result * alpha
     if c is not None and beta != 0:

@@ -9,7 +9,7 @@ import numpy as np
 from gpurt.numpy_ops.arguments import on_axis, positive_axes, positive_axis
 from gpurt.numpy_ops.blocks import block_slices
 from gpurt.numpy_ops.dtypes import numpy_dtype, widen, widened
-from gpurt.numpy_ops.reductions import l1_norm_over, l2_norm_over, log_sum_over, maximum_over, mean_over
+from gpurt.numpy_ops.reductions import l1_norm_over, l2_norm_over, maximum_over, mean_over, sum_over
 from gpurt.numpy_ops.registry import op
 
 
@@ -161,4 +161,7 @@ def softmax(x: np.ndarray, *, axis: int = -1) -> np.ndarray:
 def log_softmax(x: np.ndarray, *, axis: int = -1) -> np.ndarray:
     axes = (positive_axis(axis, x.ndim),)
     shifted = x - maximum_over(x, axes)
-    return shifted - log_sum_over(np.exp(shifted), axes)
+    # The peak's term is 1. Summed apart from it, small terms are not rounded away.
+    at_peak = shifted == 0
+    others = sum_over(np.exp(shifted) - at_peak, axes) + (sum_over(at_peak, axes) - 1).astype(x.dtype)
+    return shifted - np.log1p(others)
