@@ -93,9 +93,20 @@ _FUNCTIONS = {
     "Softplus": "scalar::softplus",
 }
 _OPERATORS = {
-    **{"Add": "+", "Sub": "-", "Mul": "*", "And": "&&", "Or": "||", "Xor": "!="},
-    **{"Equal": "==", "Less": "<", "LessOrEqual": "<=", "Greater": ">", "GreaterOrEqual": ">="},
-    **{"BitwiseAnd": "&", "BitwiseOr": "|", "BitwiseXor": "^"},
+    "Add": "+",
+    "Sub": "-",
+    "Mul": "*",
+    "And": "&&",
+    "Or": "||",
+    "Xor": "!=",
+    "Equal": "==",
+    "Less": "<",
+    "LessOrEqual": "<=",
+    "Greater": ">",
+    "GreaterOrEqual": ">=",
+    "BitwiseAnd": "&",
+    "BitwiseOr": "|",
+    "BitwiseXor": "^",
 }
 EXPRESSIONS: dict[str, _Expression] = {
     **{name: _float(function + "({0})") for name, function in _FUNCTIONS.items()},

@@ -5,33 +5,33 @@
 
 // For numbers that are not negative. A 64-bit division costs several times a 32-bit one.
 __device__ __forceinline__ i64 quotient(i64 a, i64 b) {
-  return ((a | b) >> 32) == 0 ? (i64)((u32)a / (u32)b) : (i64)((u64)a / (u64)b);
+    return ((a | b) >> 32) == 0 ? (i64)((u32)a / (u32)b) : (i64)((u64)a / (u64)b);
 }
 
 __device__ __forceinline__ i64 modulo(i64 a, i64 b) { return a - quotient(a, b) * b; }
 
 template <int N, bool KnownAligned, class T>
 __device__ __forceinline__ bool is_whole_vector(const T* first, i64 step, i64 count) {
-  return step == 1 && count >= N && (KnownAligned || (u64)first % alignof(Vector<T, N>) == 0);
+    return step == 1 && count >= N && (KnownAligned || (u64)first % alignof(Vector<T, N>) == 0);
 }
 
 // Reads `count` elements, at least 1 and at most N, that lie `step` apart. Further lanes repeat the first.
 template <int N, bool KnownAligned, class T>
 __device__ __forceinline__ Vector<T, N> read_run(const T* first, i64 step, i64 count) {
-  if (is_whole_vector<N, KnownAligned>(first, step, count)) return load_vector<N>(first);
-  Vector<T, N> run;
-  run[0] = *first;
+    if (is_whole_vector<N, KnownAligned>(first, step, count)) return load_vector<N>(first);
+    Vector<T, N> run;
+    run[0] = *first;
 #pragma unroll
-  for (int lane = 1; lane < N; ++lane) run[lane] = step != 0 && lane < count ? first[lane * step] : run[0];
-  return run;
+    for (int lane = 1; lane < N; ++lane) run[lane] = step != 0 && lane < count ? first[lane * step] : run[0];
+    return run;
 }
 
 template <int N, bool KnownAligned, class T>
 __device__ __forceinline__ void write_run(T* first, i64 step, i64 count, const Vector<T, N>& run) {
-  if (is_whole_vector<N, KnownAligned>(first, step, count)) return store_vector(first, run);
+    if (is_whole_vector<N, KnownAligned>(first, step, count)) return store_vector(first, run);
 #pragma unroll
-  for (int lane = 0; lane < N; ++lane)
-    if (lane < count) first[lane * step] = run[lane];
+    for (int lane = 0; lane < N; ++lane)
+        if (lane < count) first[lane * step] = run[lane];
 }
 
 // ONNX's scalar functions, where C++ lacks them or differs. Like NumPy's, they pass NaN on.
@@ -64,7 +64,7 @@ __device__ __forceinline__ bool is_minus_one(T x) { return T(-1) < 0 && x == T(-
 // Dividing by 0, or the lowest number by -1, is undefined in C++.
 template <class T>
 __device__ __forceinline__ T truncated_quotient(T a, T b) {
-  return b == 0 ? T(0) : is_minus_one(b) ? T(0 - (u64)a) : T(a / b);
+    return b == 0 ? T(0) : is_minus_one(b) ? T(0 - (u64)a) : T(a / b);
 }
 
 template <class T>
@@ -72,8 +72,8 @@ __device__ __forceinline__ T truncated_remainder(T a, T b) { return b == 0 || is
 
 template <class T>
 __device__ __forceinline__ T floored_remainder(T a, T b) {
-  T rest = truncated_remainder(a, b);
-  return rest != 0 && (rest < 0) != (b < 0) ? T(rest + b) : rest;
+    T rest = truncated_remainder(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? T(rest + b) : rest;
 }
 
 }  // namespace scalar

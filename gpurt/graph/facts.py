@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from gpurt.graph.dims import Dim, Shape, Symbol, is_static, product, static
+from gpurt.graph.dims import Dim, Shape, Symbol, is_static, product, static, symbols_in
 
 BOOL, INT64, FLOAT32 = np.dtype(np.bool_), np.dtype(np.int64), np.dtype(np.float32)
 FLOAT16, BFLOAT16 = np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)
@@ -70,6 +70,13 @@ def content(value: ir.Value) -> np.ndarray | None:
     if known.is_small_integer and (array := constant(value)) is not None:
         return array.astype(np.int64).astype(object)
     return known.content
+
+
+def symbols_of(value: ir.Value) -> list[Symbol]:
+    """The symbols that are read from this value when it comes to exist."""
+    known = facts(value)
+    dims = [*(known.shape or ()), *(() if known.elements is None else known.elements)]
+    return [symbol for symbol in symbols_in(dims) if symbol.source is value]
 
 
 def _demand_content(value: ir.Value) -> np.ndarray:

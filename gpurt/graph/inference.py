@@ -28,17 +28,22 @@ def declare(value: ir.Value, known: Facts, sizes: Sequence[Dim | None] | None = 
 
 
 def declare_inputs(graph: ir.Graph) -> None:
-    """Gives inputs their declared types. Open sizes with one name become one symbol."""
+    """Gives inputs their declared types. Open sizes of different inputs that have one name become one symbol.
+
+    Within an input they stay apart: some exporters give height and width the same name.
+    """
     named: dict[str, Dim] = {}
     for value in graph.inputs:
         dtype = value.dtype.numpy() if isinstance(value.type, ir.TensorType) and value.dtype else None
+        declared = list(value.shape or ())
         sizes: list[Dim | None] = []
-        for axis, size in enumerate(value.shape or ()):
+        for axis, size in enumerate(declared):
             if isinstance(size, int):
                 sizes.append(size)
+            elif size.value is None or declared.count(size) > 1:
+                sizes.append(None)
             else:
-                name = size.value
-                sizes.append(None if name is None else named.setdefault(name, Symbol(name, value, axis).dim))
+                sizes.append(named.setdefault(size.value, Symbol(size.value, value, axis).dim))
         declare(value, Facts(dtype), None if value.shape is None or dtype is None else sizes)
 
 
@@ -156,7 +161,9 @@ def _declare_either(value: ir.Value, choices: Sequence[ir.Value]) -> None:
 
 def _infer_control_flow(operation: Operation) -> None:
     node = operation.node
-    bodies = [attribute.as_graph() for attribute in node.attributes.values() if attribute.type == ir.AttributeType.GRAPH]
+    bodies = [
+        attribute.as_graph() for attribute in node.attributes.values() if attribute.type == ir.AttributeType.GRAPH
+    ]
     for body in bodies:
         body.meta[OPSET], body.meta["conditional"] = opset_of(node), True
     if node.op_type == "If":
@@ -177,6 +184,7 @@ def _infer_control_flow(operation: Operation) -> None:
 def _infer_loop(operation: Operation, body: ir.Graph) -> None:
     """A carried value keeps only those fixed sizes that a turn of the body leaves as they were."""
     counter, condition, *carried = body.inputs
+    body.meta["counts_turns"] = True
     declare(counter, Facts(INT64, ()))
     declare(condition, Facts(BOOL))
     for index, value in enumerate(carried, 2):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -11,7 +11,7 @@ import onnx_ir as ir
 from gpurt.device.source import KernelSource
 from gpurt.graph.dims import Dim
 from gpurt.graph.facts import Requirement
-from gpurt.plan.tensors import Tensor
+from gpurt.plan.tensors import Buffer, Tensor
 
 Argument: TypeAlias = Tensor | Dim | None
 
@@ -27,6 +27,7 @@ class Launch:
     shared_bytes: int = 0
     when: Dim = 1  # So that a size can choose among kernels, all compiled at load.
     label: str = ""  # What it computes, for `explain()`.
+    is_alternative: bool = False  # It does the work of an earlier launch, at other sizes.
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -42,6 +43,11 @@ class Stretch:
     launches: list[Launch] = field(default_factory=list)
     requirements: list[Requirement] = field(default_factory=list)
     nodes: list[ir.Node] = field(default_factory=list)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        used = (tensor for launch in self.launches for tensor in launch.tensors)
+        return list(dict.fromkeys(tensor.buffer for tensor in (*self.inputs.values(), *used, *self.outputs.values())))
 
 
 @dataclass(eq=False)
@@ -77,3 +83,16 @@ class Plan:
     inputs: list[ir.Value]
     outputs: list[ir.Value]
     steps: list[Step]
+    uses_symbols: bool = True  # On the CPU no step does, so none is read.
+
+    def walk(self) -> Iterator[Step]:
+        """All steps, those of control flow's bodies too."""
+        for step in self.steps:
+            yield step
+            if isinstance(step, HostStep):
+                for body in step.bodies.values():
+                    yield from body.plan.walk()
+
+    @property
+    def stretches(self) -> list[Stretch]:
+        return [step for step in self.walk() if isinstance(step, Stretch)]

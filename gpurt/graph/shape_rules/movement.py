@@ -141,7 +141,8 @@ def concat(operation: Operation) -> Facts:
     by_axis = zip(*map(operation.shape, operation.indices), strict=True)
     need = f"equal sizes along every axis but {joined}"
     return result(
-        operation, [sum(sizes) if axis == joined else agreed(operation, sizes, need) for axis, sizes in enumerate(by_axis)]
+        operation,
+        [sum(sizes) if axis == joined else agreed(operation, sizes, need) for axis, sizes in enumerate(by_axis)],
     )
 
 

@@ -1,0 +1,54 @@
+# Each target sets up what it needs in $(VENV). With PYTHON=... it uses that interpreter as it is, and installs nothing.
+VENV ?= .venv
+PYTHON ?= $(VENV)/bin/python
+# The newest CUDA that the driver runs, if there is a driver.
+DRIVER_CUDA := $(shell python3 -c "import ctypes; v = ctypes.c_int(); \
+	ctypes.CDLL('libcuda.so.1').cuDriverGetVersion(ctypes.byref(v)); print(v.value // 1000)" 2>/dev/null)
+CUDA_EXTRA := $(if $(filter 12,$(DRIVER_CUDA)),cuda12,cuda13)
+GPU_EXTRA := $(if $(DRIVER_CUDA),$(CUDA_EXTRA))
+needs = $(if $(filter file,$(origin PYTHON)),$(VENV)/.has-$(1))
+SANITIZE = compute-sanitizer --error-exitcode 1 --tool $(1) $(PYTHON) -m pytest -q --gpu=real tests/test_cases.py -k test_cuda
+
+.PHONY: demo test lint bench gpu-check gpu-tests gpu-memcheck gpu-racecheck gpu-bench
+
+demo: $(call needs,demo)
+	$(PYTHON) examples/demo.py
+
+test: $(call needs,test)
+	$(PYTHON) -m pytest -q -n auto --maxprocesses 8
+
+# Checkers read packages from folders, so they get a copy laid out as the wheel is.
+lint: $(call needs,test)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	tree=$$(mktemp -d) && trap 'rm -r "$$tree"' EXIT && python=$$($(PYTHON) -c 'import sys; print(sys.executable)') && \
+	cp -r gpurt pyproject.toml "$$tree" && cp -r kernels_cuda trt "$$tree/gpurt" && cd "$$tree" && \
+	"$$python" -m mypy --cache-dir "$(CURDIR)/.mypy_cache" gpurt && \
+	"$$python" -c 'from importlinter.cli import lint_imports_command as main; main()' --no-cache
+
+bench: $(call needs,bench)
+	$(PYTHON) -m pytest bench
+
+gpu-check: gpu-tests gpu-memcheck gpu-racecheck gpu-bench
+
+gpu-tests: $(call needs,test)
+	$(PYTHON) -m pytest -q -n 8 --gpu=real -m "not network"
+
+gpu-memcheck: $(call needs,test)
+	$(call SANITIZE,memcheck)
+
+gpu-racecheck: $(call needs,test)
+	$(call SANITIZE,racecheck)
+
+gpu-bench: $(call needs,bench)
+	$(PYTHON) -m pytest bench -k "$(ONLY)"
+
+$(VENV)/bin/pip:
+	python3 -m venv $(VENV)
+
+# The tests compile with NVRTC, so they take a CUDA extra even where there is no driver.
+$(VENV)/.has-test: GPU_EXTRA := $(CUDA_EXTRA)
+comma := ,
+$(VENV)/.has-%: pyproject.toml $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --editable ".[$*$(if $(GPU_EXTRA),$(comma)$(GPU_EXTRA))]"
+	touch $@

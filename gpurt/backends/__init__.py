@@ -1,0 +1,1 @@
+"""Each backend turns a graph into a plan."""

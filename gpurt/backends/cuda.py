@@ -1,0 +1,96 @@
+"""Turns a graph into stretches of kernel launches, with host steps between them only where they are needed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from gpurt.backends.cpu import host_step
+from gpurt.backends.fusion import Group, find_groups, make_formula
+from gpurt.backends.placement import Where, place_nodes
+from gpurt.graph.facts import facts, requirements, symbols_of
+from gpurt.kernels_cuda.catalogue import all_launchers
+from gpurt.kernels_cuda.elementwise import compute
+from gpurt.kernels_cuda.site import Scope, Site, Storage, Target
+from gpurt.plan.steps import Plan, SizesStep, Step
+
+
+def make_plan(graph: ir.Graph, target: Target) -> Plan:
+    return _Planner(target, Storage()).plan(graph, ())
+
+
+class _Planner:
+    """The open stretch joins `steps` only when it closes, so a host step that does not need it goes before it."""
+
+    def __init__(self, target: Target, storage: Storage) -> None:
+        self._target, self._storage = target, storage
+        self._scope = Scope(target, storage)
+        self._steps: list[Step] = []
+        self._homes: dict[ir.Value, Scope] = {}  # Where each kernel's result was made.
+        self._unmade: set[ir.Value] = set()  # Shape arithmetic that no step has needed as an array so far.
+
+    def plan(self, graph: ir.Graph, outer: Sequence[ir.Value]) -> Plan:
+        places = place_nodes(graph)
+        groups = find_groups([node for node, (where, _) in places.items() if where is Where.KERNEL])
+        for node, (where, reason) in places.items():
+            if where is Where.SIZES:
+                self._scope.stretch.requirements += requirements(node)
+                self._unmade.update(node.outputs)
+            elif where is Where.HOST:
+                self._add_host_step(node, reason)
+            elif node is groups[node].nodes[-1]:
+                self._add_kernel(groups[node])
+        for value in graph.outputs:
+            self._provide(value)
+        self._close_stretch()
+        return Plan([*graph.inputs, *outer], list(graph.outputs), self._steps)
+
+    def _plan_body(self, graph: ir.Graph, outer: Sequence[ir.Value]) -> Plan:
+        return _Planner(self._target, self._storage).plan(graph, outer)
+
+    def _add_host_step(self, node: ir.Node, reason: str) -> None:
+        step = host_step(node, self._plan_body, reason)
+        needed = [value for value in node.inputs if value is not None]
+        needed += [value for body in step.bodies.values() for value in body.captured]
+        for value in needed:
+            self._provide(value)
+        # A body's kernels trust sizes that only the requirements so far make true.
+        if step.bodies or any(self._homes.get(value) is self._scope for value in needed):
+            self._close_stretch()
+        self._steps.append(step)
+
+    def _add_kernel(self, group: Group) -> None:
+        scope = self._scope
+        formula = make_formula(group, scope)
+        site = Site(group.nodes[0], scope, formula, group.result)
+        if group.anchor is None:
+            launches = [compute(formula, site.output())]
+        else:
+            launches = list(all_launchers()[group.anchor.op_type].launches(site))
+        label = " + ".join(node.op_type for node in group.nodes)
+        scope.stretch.launches += [replace(launch, label=launch.label or label) for launch in launches]
+        scope.stretch.nodes += group.nodes
+        scope.stretch.requirements += [need for node in group.nodes for need in requirements(node)]
+        results = [value for value in group.nodes[-1].outputs if value in scope.tensors]
+        self._homes |= dict.fromkeys(results, scope)
+        if deciding := [value for value in results if symbols_of(value)]:  # Later sizes depend on their elements.
+            for value in deciding:
+                self._provide(value)
+            self._close_stretch()
+
+    def _provide(self, value: ir.Value) -> None:
+        """Makes sure that the value exists as an array for the steps from here on."""
+        if value in self._unmade:
+            self._unmade.remove(value)
+            self._steps.append(SizesStep(value))
+        elif (home := self._homes.get(value)) is not None:
+            assert facts(value).dtype == home.tensors[value].dtype
+            home.stretch.outputs[value] = home.in_layout(home.tensors[value], channels_last=False)
+
+    def _close_stretch(self) -> None:
+        stretch = self._scope.stretch
+        for value in stretch.inputs:
+            self._provide(value)
+        if stretch.nodes or stretch.requirements:
+            self._steps.append(stretch)
+        self._scope = Scope(self._target, self._storage)

@@ -1,0 +1,69 @@
+"""Decides where each node of a graph runs on a GPU machine, and why not in a kernel."""
+
+from enum import Enum, auto
+
+import onnx_ir as ir
+
+from gpurt.graph.edit import is_port, subgraphs
+from gpurt.graph.facts import Operation, facts
+from gpurt.graph.inference import has_exact_shapes
+from gpurt.graph.shape_rules import RULES
+from gpurt.kernels_cuda import expressions
+from gpurt.kernels_cuda.catalogue import all_launchers
+from gpurt.kernels_cuda.launcher import C_TYPES
+
+_MOST_ELEMENTWISE_INPUTS = 32  # A kernel's arguments are limited.
+
+
+class Where(Enum):
+    KERNEL = auto()
+    HOST = auto()
+    SIZES = auto()  # Its result follows from sizes alone, so it needs no step unless it is wanted as data.
+
+
+def place_nodes(graph: ir.Graph) -> dict[ir.Node, tuple[Where, str]]:
+    """The reason is empty unless the node is a fallback."""
+    owner_is_loop = graph.meta.get("counts_turns", False)
+    on_host: set[ir.Value] = set(graph.inputs[:2] if owner_is_loop else ())
+    places: dict[ir.Node, tuple[Where, str]] = {}
+    for node in graph:
+        inputs = [value for value in node.inputs if value is not None]
+        is_idle_port = is_port(node) and (on_host.issuperset(inputs) or _declines(node))
+        if all(facts(value).content is not None for value in node.outputs):
+            places[node] = Where.SIZES, ""
+        elif subgraphs(node) or is_idle_port or _is_shape_arithmetic(node, inputs, on_host):
+            places[node] = Where.HOST, ""
+        elif reason := _declines(node):
+            places[node] = Where.HOST, reason
+        else:
+            places[node] = Where.KERNEL, ""
+        if places[node][0] is not Where.KERNEL and not subgraphs(node):
+            on_host.update(node.outputs)
+    return places
+
+
+def _is_shape_arithmetic(node: ir.Node, inputs: list[ir.Value], on_host: set[ir.Value]) -> bool:
+    """A few numbers made from a few that the host already has, such as the root of a size."""
+    variable = [value for value in inputs if value.const_value is None]
+    is_small = all(facts(value).is_small for value in (*inputs, *node.outputs))
+    return is_small and bool(variable) and on_host.issuperset(variable)
+
+
+def _declines(node: ir.Node) -> str | None:
+    launcher = all_launchers().get(node.op_type)
+    is_elementwise = node.op_type in expressions.EXPRESSIONS
+    if node.op_type not in RULES or (launcher is None and not is_elementwise):
+        return "it has no kernel"
+    operation = Operation(node)
+    used = [value for index, value in enumerate(node.outputs) if index == 0 or operation.needs_output(index)]
+    known = [facts(value) for value in (*node.inputs, *used) if value is not None]
+    if not has_exact_shapes(node) or any(each.shape is None for each in known):
+        return "its sizes cannot be worked out before it runs"
+    for each in known:
+        if each.dtype not in C_TYPES:
+            return f"kernels do not take {each.dtype}"
+    if launcher is not None:
+        return launcher.declines(operation)
+    if len(node.inputs) > _MOST_ELEMENTWISE_INPUTS:
+        return f"its kernel takes at most {_MOST_ELEMENTWISE_INPUTS} inputs"
+    return expressions.declines(operation)

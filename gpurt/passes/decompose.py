@@ -1,0 +1,82 @@
+"""Spells ops with the few that have kernels. Fusion puts the pieces together again."""
+
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from gpurt.graph.edit import apply, replace, walk
+from gpurt.graph.facts import FLOATS, Operation
+from gpurt.graph.inference import has_exact_shapes
+
+
+def decompose(graph: ir.Graph) -> None:
+    for node in walk(graph):
+        rewrite = _REWRITES.get(node.op_type)
+        if rewrite is not None and has_exact_shapes(node) and (result := rewrite(Operation(node))) is not None:
+            replace(node, result)
+
+
+def _cast_like(operation: Operation) -> ir.Value:
+    attributes = {name: operation.attribute(name) for name in operation.node.attributes}
+    to = ir.DataType.from_numpy(operation.dtype(1))
+    return apply(operation.node, "Cast", operation.value(0), to=int(to), **attributes)
+
+
+def _gemm(operation: Operation) -> ir.Value | None:
+    node, dtype = operation.node, operation.dtype()
+    if dtype not in FLOATS:
+        return None
+
+    def operand(index: int, flag: str) -> ir.Value:
+        value = operation.value(index)
+        return apply(node, "Transpose", value, perm=[1, 0]) if operation.attribute(flag) else value
+
+    def times(value: ir.Value, name: str) -> ir.Value:
+        factor = operation.attribute(name, 1.0)
+        return value if factor == 1 else apply(node, "Mul", value, np.array(factor, dtype))
+
+    result = times(apply(node, "MatMul", operand(0, "transA"), operand(1, "transB")), "alpha")
+    if operation.has(2) and operation.attribute("beta", 1.0) != 0:
+        result = apply(node, "Add", result, times(operation.value(2), "beta"))
+    return result
+
+
+def _batch_normalization(operation: Operation) -> ir.Value | None:
+    node, dtype = operation.node, operation.dtype()
+    if operation.attribute("training_mode") or any(operation.constant(index) is None for index in range(1, 5)):
+        return None
+    scale, bias, mean, variance = (operation.fixed(index).astype(np.float64) for index in range(1, 5))
+    with np.errstate(all="ignore"):
+        factor = scale / np.sqrt(variance + operation.attribute("epsilon", 1e-5))
+        terms = [
+            each.astype(dtype).reshape(-1, *[1] * (operation.rank() - 2)) for each in (factor, bias - mean * factor)
+        ]
+    if not all(np.isfinite(term).all() for term in terms):
+        return None
+    if operation.rank() > 1 and operation.shape()[1] != scale.size:
+        return None  # Mul would broadcast a single channel, where this op must refuse it.
+    return apply(node, "Add", apply(node, "Mul", operation.value(0), terms[0]), terms[1])
+
+
+def _as_two_dimensional(operation: Operation) -> ir.Value | None:
+    """A window over a line is one over an image of height 1."""
+    node, height = operation.node, np.array([2])
+    if operation.rank() != 3 or operation.needs_output(1):
+        return None
+    attributes = {name: operation.attribute(name) for name in node.attributes}
+    for name, fill in {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 0, "output_shape": 1}.items():
+        if attributes.get(name):
+            attributes[name] = [fill, attributes[name][-1]]
+    if pads := attributes.get("pads"):
+        attributes["pads"] = [0, pads[0], 0, pads[1]]
+    inputs = [apply(node, "Unsqueeze", value, height) for value in node.inputs[:2]]
+    return apply(node, "Squeeze", apply(node, node.op_type, *inputs, *node.inputs[2:], **attributes), height)
+
+
+_REWRITES: dict[str, Callable[[Operation], ir.Value | None]] = {
+    "BatchNormalization": _batch_normalization,
+    "CastLike": _cast_like,
+    "Gemm": _gemm,
+    **dict.fromkeys(("Conv", "ConvTranspose", "MaxPool", "AveragePool"), _as_two_dimensional),
+}

@@ -1,0 +1,93 @@
+"""Computes at load whatever no input can change, and drops nodes that change nothing.
+
+It infers shapes as it goes, because each folded value can make the next shape exact.
+"""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from gpurt import numpy_ops
+from gpurt.graph.dims import is_static, static
+from gpurt.graph.edit import is_port, new_constant, redirect, remove, replace, scalar, subgraphs
+from gpurt.graph.facts import Operation, constant, facts, requirements
+from gpurt.graph.inference import has_exact_shapes, infer_node
+
+_ALLOWED_GROWTH = 1 << 18  # Elements that a result may have beyond its inputs'. More are cheaper to make than to keep.
+
+
+def fold_constants(graph: ir.Graph) -> None:
+    for node in graph:
+        if node.op_type == "If" and (condition := scalar(node.inputs[0])) is not None:
+            _inline(graph, node, subgraphs(node)["then_branch" if condition else "else_branch"])
+            continue
+        infer_node(node)
+        if bodies := subgraphs(node):
+            for body in bodies.values():
+                fold_constants(body)
+            infer_node(node)
+        elif is_port(node):
+            continue
+        elif (arrays := _from_sizes(node) or _evaluate(node)) is not None:
+            replace(node, *(new_constant(array, value.name) for array, value in zip(arrays, node.outputs, strict=True)))
+        elif _changes_nothing(operation := Operation(node)):
+            replace(node, operation.value(0))
+
+
+def _inline(graph: ir.Graph, node: ir.Node, branch: ir.Graph) -> None:
+    for value, result in zip(node.outputs, branch.outputs, strict=True):
+        port = result.producer()
+        assert port is not None
+        redirect(value, Operation(port).value(0))
+    moved = [inner for inner in branch if not is_port(inner)]
+    branch.remove(moved)
+    graph.insert_after(node, moved)
+    remove(node)
+
+
+def _from_sizes(node: ir.Node) -> list[np.ndarray] | None:
+    arrays = []
+    for known in map(facts, node.outputs):
+        if known.content is None or not is_static(known.content.ravel()):
+            return None
+        if any(not -(2**63) <= number < 2**63 for number in known.content.ravel()):
+            return None
+        arrays.append(known.content.astype(np.int64).astype(known.dtype))
+    return arrays
+
+
+def _evaluate(node: ir.Node) -> list[np.ndarray] | None:
+    if numpy_ops.is_random(node) or any(value is not None and value.const_value is None for value in node.inputs):
+        return None
+    inputs = [constant(value) for value in node.inputs]
+    if node.op_type != "Constant":
+        shapes = [facts(value).shape or () for value in node.outputs]
+        made = sum(math.prod(map(static, shape)) for shape in shapes if is_static(shape))
+        if made > sum(array.size for array in inputs if array is not None) + _ALLOWED_GROWTH:
+            return None
+    try:
+        results = numpy_ops.bind(node)(*inputs)
+    except (ValueError, IndexError):
+        return None  # It may be in a branch that is never taken. If it does run, the call reports it.
+    numeric = all(isinstance(result, np.ndarray) and result.dtype.kind not in "OSUT" for result in results)
+    return list(results) if numeric else None
+
+
+def _changes_nothing(operation: Operation) -> bool:
+    match operation.op_type:
+        case "Identity":
+            return True
+        case "Dropout":
+            return not numpy_ops.is_random(operation.node) and not operation.needs_output(1)
+        case _ if not has_exact_shapes(operation.node) or requirements(operation.node):
+            return False
+        case "Cast" | "CastLike":
+            return operation.dtype() == operation.output_dtype()
+        case "Reshape" | "Expand" | "Flatten" | "Tile":
+            return operation.shape() == operation.output_shape()
+        case "Concat" | "Sum":
+            return len(operation.node.inputs) == 1
+        case "Mul" | "Div":
+            return scalar(operation.value(1)) == 1 and operation.shape() == operation.output_shape()
+    return False

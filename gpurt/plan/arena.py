@@ -1,0 +1,99 @@
+"""Places a stretch's buffers in one block of memory, so that those never alive together share it.
+
+Which buffer lies below which is decided once, at a typical size. At any other size each buffer just starts where
+the highest of those below it ends, which is always valid and takes no search.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from gpurt.graph.dims import Symbol, evaluate
+from gpurt.plan.steps import Stretch
+from gpurt.plan.tensors import Buffer, Lifetime
+
+ALIGNMENT = 256
+
+
+def aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+def lifetimes(stretch: Stretch) -> dict[Buffer, range]:
+    """The moments at which each arena buffer is alive. Inputs arrive at 0, and launch n runs at n + 1."""
+    moments = [stretch.inputs.values(), *(launch.tensors for launch in stretch.launches), stretch.outputs.values()]
+    spans: dict[Buffer, range] = {}
+    for moment, tensors in enumerate(moments):
+        for tensor in tensors:
+            if tensor.buffer.lifetime is Lifetime.CALL:
+                spans[tensor.buffer] = range(spans.get(tensor.buffer, range(moment, 0)).start, moment + 1)
+    return spans
+
+
+class Placement:
+    """`buffers` is in order of address."""
+
+    def __init__(self, stretch: Stretch, typical: Mapping[Symbol, int]) -> None:
+        spans = lifetimes(stretch)
+        sizes = {buffer: aligned(max(evaluate(buffer.nbytes, typical), 1)) for buffer in spans}
+        rivals = _rivals(spans)
+        orders = (
+            sorted(spans, key=lambda buffer: -sizes[buffer]),
+            sorted(spans, key=lambda buffer: -sizes[buffer] * len(spans[buffer])),
+            list(spans),
+        )
+        offsets = min(
+            (_fit(order, sizes, rivals) for order in orders),
+            key=lambda found: max((found[buffer] + sizes[buffer] for buffer in found), default=0),
+        )
+        self.buffers = sorted(spans, key=offsets.__getitem__)
+        position = {buffer: index for index, buffer in enumerate(self.buffers)}
+        self._below: list[list[int]] = []
+        beneath: list[int] = []  # For each buffer, a bit for each one that it is above at every size.
+        for index, buffer in enumerate(self.buffers):
+            direct, covered = [], 0
+            for lower in sorted((position[rival] for rival in rivals[buffer]), reverse=True):
+                if lower < index and not covered >> lower & 1:
+                    direct.append(lower)
+                    covered |= beneath[lower] | 1 << lower
+            self._below.append(direct)
+            beneath.append(covered)
+
+    def offsets(self, sizes: Sequence[int]) -> tuple[list[int], int]:
+        """Each buffer's offset, and the bytes that they take together."""
+        starts: list[int] = []
+        ends: list[int] = []
+        for nbytes, below in zip(sizes, self._below, strict=True):
+            start = 0
+            for lower in below:
+                if ends[lower] > start:
+                    start = ends[lower]
+            starts.append(start)
+            ends.append(start + (nbytes + ALIGNMENT - 1 & -ALIGNMENT))
+        return starts, max(ends, default=0)
+
+
+def _rivals(spans: Mapping[Buffer, range]) -> dict[Buffer, list[Buffer]]:
+    """The buffers that each is alive together with. `spans` is in order of birth."""
+    rivals: dict[Buffer, list[Buffer]] = {}
+    alive: list[Buffer] = []
+    for buffer, span in spans.items():
+        alive = [other for other in alive if spans[other].stop > span.start]
+        rivals[buffer] = list(alive)
+        for other in alive:
+            rivals[other].append(buffer)
+        alive.append(buffer)
+    return rivals
+
+
+def _fit(
+    order: Sequence[Buffer], sizes: Mapping[Buffer, int], rivals: Mapping[Buffer, list[Buffer]]
+) -> dict[Buffer, int]:
+    """Puts each buffer in the lowest gap that holds it."""
+    offsets: dict[Buffer, int] = {}
+    for buffer in order:
+        offset = 0
+        for start, size in sorted((offsets[rival], sizes[rival]) for rival in rivals[buffer] if rival in offsets):
+            if start - offset >= sizes[buffer]:
+                break
+            offset = max(offset, start + size)
+        offsets[buffer] = offset
+    return offsets

@@ -1,0 +1,126 @@
+"""From a stretch to the launches of one size: straight-line arithmetic, with no search and no compiler."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpurt.device import Graph, Kernel
+from gpurt.errors import Error
+from gpurt.graph.arithmetic import compile_dims
+from gpurt.graph.dims import Dim, Expression, Symbol, symbols_in
+from gpurt.graph.facts import Requirement
+from gpurt.plan.arena import Placement
+from gpurt.plan.steps import Launch, Stretch
+from gpurt.plan.symbols import Sizes, typical_sizes, unmet
+from gpurt.plan.tensors import Buffer, Lifetime, Tensor
+
+_WORD_BYTES = 8
+_MOST_BYTES = 1 << 48
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a dense tensor lies at one size."""
+
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+@dataclass(slots=True)
+class Binding:
+    """A stretch at one size, in one context's memory."""
+
+    words: np.ndarray  # All the launches' arguments. They point into it.
+    launches: list[tuple[Kernel, tuple[int, int, int], int, int, int, int]]  # As `Device.launch` takes them.
+    inputs: list[Place]
+    outputs: list[Place]
+    graph: Graph | None = None
+
+
+def _grid(launch: Launch) -> tuple[Dim, ...]:
+    return (*launch.blocks, 1, 1)[:3] if isinstance(launch.blocks, tuple) else (launch.blocks, 1, 1)
+
+
+class Binder:
+    """Every number that a stretch needs is a slot of one list: the computed ones first, then the constants."""
+
+    def __init__(self, stretch: Stretch, preferred: Mapping[Symbol, int]) -> None:
+        self.stretch = stretch
+        buffers = stretch.buffers
+        ends = [*stretch.inputs.values(), *stretch.outputs.values()]
+        words = [*(argument for launch in stretch.launches for argument in launch.arguments), *ends]
+        numbers = [word.offset * word.dtype.itemsize if isinstance(word, Tensor) else word for word in words]
+        dims: list[Dim] = [0 if number is None else number for number in numbers]
+        dims += [size for launch in stretch.launches for size in (*_grid(launch), launch.when)]
+        dims += [size for tensor in ends for size in tensor.shape]
+        dims += [buffer.nbytes for buffer in buffers]
+        dims += [requirement.holds for requirement in stretch.requirements]
+        computed = list(dict.fromkeys(dim for dim in dims if isinstance(dim, Expression)))
+        self._constants = list(dict.fromkeys(int(dim) for dim in dims if not isinstance(dim, Expression)))
+        slot: dict[Dim, int] = {dim: index for index, dim in enumerate((*computed, *self._constants))}
+
+        self.symbols = sorted(symbols_in(computed), key=lambda symbol: symbol.serial)
+        self._compute = compile_dims(self.symbols, computed)
+        self._placement = Placement(stretch, typical_sizes(self.symbols, preferred))
+        self.arena_buffers = self._placement.buffers
+        self.lasting_buffers = [buffer for buffer in buffers if buffer.lifetime is not Lifetime.CALL]
+        self.faults = [buffer for buffer in buffers if buffer.lifetime is Lifetime.FAULT]
+
+        self._checks: dict[int, Requirement] = {}
+        for requirement in stretch.requirements:
+            self._checks.setdefault(slot[requirement.holds], requirement)
+        self._size_slots = [slot[buffer.nbytes] for buffer in self.arena_buffers]
+        # A word is a number plus a base: its buffer's address, or the 0 that ends the list of bases.
+        base: dict[Buffer, int] = {each: i for i, each in enumerate((*self.arena_buffers, *self.lasting_buffers))}
+        self._word_slots = np.array([slot[dim] for dim in dims[: len(words)]], np.intp)
+        self._word_bases = np.array([base[w.buffer] if isinstance(w, Tensor) else -1 for w in words], np.intp)
+        self._ends = [([slot[size] for size in tensor.shape], tensor.dtype) for tensor in ends]
+        self._launches = []
+        position = 0
+        for launch in stretch.launches:
+            nbytes = len(launch.arguments) * _WORD_BYTES
+            slots = [slot[size] for size in (*_grid(launch), launch.when)]
+            self._launches.append((*slots, launch.threads, launch.shared_bytes, position, nbytes))
+            position += nbytes
+
+    def numbers(self, sizes: Sizes) -> list[int]:
+        """Raises if the model cannot run at these sizes."""
+        numbers = self._compute(*[sizes[symbol] for symbol in self.symbols]) + self._constants
+        for slot, requirement in self._checks.items():
+            if not numbers[slot]:
+                raise unmet(requirement, sizes)
+        return numbers
+
+    def buffer_sizes(self, numbers: Sequence[int]) -> list[int]:
+        return [numbers[slot] for slot in self._size_slots]
+
+    def offsets(self, numbers: Sequence[int]) -> tuple[list[int], int]:
+        offsets, total = self._placement.offsets(self.buffer_sizes(numbers))
+        if total > _MOST_BYTES:
+            raise Error(f"The model would need {total:,} bytes at this size. Check the inputs, or use smaller ones.")
+        return offsets, total
+
+    def arena_bytes(self, sizes: Sizes) -> int:
+        return self.offsets(self.numbers(sizes))[1]
+
+    def bind(self, numbers: Sequence[int], addresses: Sequence[int], kernels: Sequence[Kernel]) -> Binding:
+        """`addresses` are those of `arena_buffers`, then of `lasting_buffers`."""
+        try:
+            words = np.array(numbers, np.int64)[self._word_slots]
+        except OverflowError as error:
+            raise Error("A size that follows from the inputs does not fit in 64 bits. Check their values.") from error
+        words += np.array([*addresses, 0], np.int64)[self._word_bases]
+        start = words.ctypes.data
+        launches = [
+            (kernel, (numbers[x], numbers[y], numbers[z]), threads, shared, start + position, nbytes)
+            for kernel, (x, y, z, when, threads, shared, position, nbytes) in zip(kernels, self._launches, strict=True)
+            if numbers[when] and numbers[x] and numbers[y] and numbers[z]
+        ]
+        places = [
+            Place(address, tuple([numbers[slot] for slot in slots]), dtype)
+            for address, (slots, dtype) in zip(words[len(words) - len(self._ends) :].tolist(), self._ends, strict=True)
+        ]
+        split = len(self.stretch.inputs)
+        return Binding(words, launches, places[:split], places[split:])

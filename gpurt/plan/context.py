@@ -1,0 +1,158 @@
+"""The state that one call on a GPU has to itself: stream, arena, workspace, bindings and graphs."""
+
+import os
+import weakref
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpurt.device import Memory
+from gpurt.errors import Error
+from gpurt.plan.binding import Binder, Binding
+from gpurt.plan.loaded import LoadedPlan, pack
+from gpurt.plan.steps import Stretch
+from gpurt.plan.symbols import Sizes
+from gpurt.plan.tensors import Buffer, Lifetime
+from gpurt.plan.values import BlockPool, DeviceValue
+
+MOST_BINDINGS = 256
+_GROWTH = 1.1  # So that sizes which creep upwards do not each free the arena and its graphs.
+
+
+class Context:
+    """Every method must be called inside `with device.activate()`, and all work goes to `stream`."""
+
+    def __init__(self, loaded: LoadedPlan) -> None:
+        self._loaded = loaded
+        self._device = device = loaded.device
+        self._own_stream = device.new_stream()
+        self._last_use = device.new_event()
+        self.stream = self._own_stream.handle
+        self._replays = os.environ.get("GPURT_CUDA_GRAPHS") != "0"
+        self._separates_buffers = os.environ.get("GPURT_SEPARATE_BUFFERS") == "1"
+        self._arena: list[Memory] = []
+        self._bindings: OrderedDict[tuple[Any, ...], Binding] = OrderedDict()
+        self._blocks = BlockPool(device)
+        self._in_arena: list[weakref.ref[DeviceValue]] = []
+        self._may_have_faulted = False
+
+        offsets, total = pack(loaded.buffers(Lifetime.CONTEXT))
+        self._workspace = device.allocate(total)
+        device.zero(self._workspace.address, total, self.stream)
+        self._last_use.record(self.stream)
+        self._addresses = loaded.addresses | {each: self._workspace.address + at for each, at in offsets.items()}
+        self._faults: list[Buffer] = loaded.buffers(Lifetime.FAULT)
+        if self._faults:
+            self._pinned = device.allocate_pinned(4 * len(self._faults))
+            self._flags = self._pinned.bytes.view(np.int32)
+            self._flags[:] = 0
+            self._addresses |= {each: self._pinned.address + 4 * index for index, each in enumerate(self._faults)}
+
+    def begin(self, stream: int | None) -> None:
+        """Starts a call on the caller's stream, or else on the context's own, after the previous call's work."""
+        self.stream = self._own_stream.handle if stream is None else stream
+        self._last_use.make_wait(self.stream)
+
+    def end(self) -> None:
+        """Must follow each `begin`. It waits only if a kernel may have met bad data."""
+        self._in_arena.clear()
+        self._last_use.record(self.stream)
+        if self._may_have_faulted:
+            self.wait()
+
+    def wait(self) -> None:
+        self._device.synchronize(self.stream)
+        if self._may_have_faulted:
+            self._may_have_faulted = False
+            if self._flags.any():
+                message = self._faults[self._flags.argmax()].message
+                self._flags[:] = 0
+                raise Error(f"{message}. Check the values of the inputs.")
+
+    def download(self, value: DeviceValue) -> np.ndarray:
+        array = np.empty(value.shape, value.dtype)
+        self._device.download(array.ctypes.data, value.address, value.nbytes, self.stream)
+        self.wait()
+        return array
+
+    def write(self, address: int, value: DeviceValue | np.ndarray) -> None:
+        if isinstance(value, DeviceValue):
+            self._device.copy(address, value.address, value.nbytes, self.stream)
+        else:
+            dense = np.ascontiguousarray(value)
+            self._device.upload(address, dense.ctypes.data, dense.nbytes, self.stream)
+
+    def run(self, stretch: Stretch, sizes: Sizes, inputs: Sequence[DeviceValue | np.ndarray]) -> list[DeviceValue]:
+        """The results stay in the arena until the next stretch needs it."""
+        if self._in_arena:
+            self._vacate_arena()
+        binder = self._loaded.binders[stretch]
+        key = (stretch, *[sizes[symbol] for symbol in binder.symbols])
+        binding = self._bindings.get(key)
+        if binding is None:
+            binding = self._bind(binder, sizes, key)
+        else:
+            self._bindings.move_to_end(key)
+            if binding.graph is None and self._replays and len(binding.launches) > 1:
+                # The caller's stream may be the default one, which cannot be captured.
+                private = self._own_stream.handle
+                binding.graph = self._device.capture(private, lambda: self._launch(binding, private))
+        for index, (place, value) in enumerate(zip(binding.inputs, inputs, strict=True)):
+            if value.shape != place.shape or value.dtype != place.dtype:
+                raise Error(
+                    f"The value {list(stretch.inputs)[index].name!r} was expected as {place.dtype} {list(place.shape)},"
+                    f' but came as {value.dtype} {list(value.shape)}. Check the model, or use device="cpu".'
+                )
+            self.write(place.address, value)
+        self._may_have_faulted |= bool(binder.faults)
+        if binding.graph is None:
+            self._launch(binding, self.stream)
+        else:
+            binding.graph.launch(self.stream)
+        results = [DeviceValue(place.address, place.shape, place.dtype, self.download) for place in binding.outputs]
+        self._in_arena = [weakref.ref(result) for result in results]
+        return results
+
+    def reserve(self, nbytes: int) -> int:
+        """Makes the arena at least this large, and gives its address."""
+        held = self._arena[0].nbytes if self._arena else -1
+        if nbytes > held:
+            self._bindings.clear()
+            self._arena.clear()
+            try:
+                self._arena.append(self._device.allocate(max(nbytes, int(held * _GROWTH))))
+            except Error:
+                self._blocks.clear()
+                self._arena.append(self._device.allocate(nbytes))
+        return self._arena[0].address
+
+    def _launch(self, binding: Binding, stream: int) -> None:
+        launch = self._device.launch
+        for kernel, grid, threads, shared_bytes, arguments, argument_bytes in binding.launches:
+            launch(kernel, grid, threads, shared_bytes, arguments, argument_bytes, stream)
+
+    def _bind(self, binder: Binder, sizes: Sizes, key: tuple[Any, ...]) -> Binding:
+        numbers = binder.numbers(sizes)
+        offsets, total = binder.offsets(numbers)
+        if self._separates_buffers:  # A memory checker sees an overrun only at the end of an allocation.
+            self._bindings.clear()
+            self._arena = [self._device.allocate(nbytes) for nbytes in binder.buffer_sizes(numbers)]
+            addresses = [memory.address for memory in self._arena]
+        else:
+            start = self.reserve(total)
+            addresses = [start + offset for offset in offsets]
+        addresses += [self._addresses[buffer] for buffer in binder.lasting_buffers]
+        binding = self._bindings[key] = binder.bind(numbers, addresses, self._loaded.kernels[binder.stretch])
+        if len(self._bindings) > MOST_BINDINGS:
+            self._bindings.popitem(last=False)
+        return binding
+
+    def _vacate_arena(self) -> None:
+        for reference in self._in_arena:
+            if (value := reference()) is not None and value.nbytes:
+                address = self._blocks.take_for(value)
+                self.write(address, value)
+                value.address = address
+        self._in_arena = []

@@ -1,0 +1,114 @@
+"""A call from checked inputs to outputs that the caller owns, on the CPU or on a GPU."""
+
+import threading
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpurt.device import Device, Event
+from gpurt.graph.dims import Symbol
+from gpurt.plan.context import Context
+from gpurt.plan.interpreter import Interpreter
+from gpurt.plan.loaded import LoadedPlan
+from gpurt.plan.steps import Plan
+from gpurt.plan.symbols import Sizes
+from gpurt.plan.values import DeviceValue
+
+MOST_CONTEXTS = 4  # Each has its own arena. Further callers wait for one.
+
+
+def _owned(results: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
+    """Copies the results that are constants, or views of an input or of each other."""
+    taken = [array for each in inputs for array in (each if isinstance(each, list) else [each])]
+    taken = [array for array in taken if isinstance(array, np.ndarray)]
+
+    def own(result: Any) -> Any:
+        if result is None or isinstance(result, list):
+            return result and [own(item) for item in result]
+        array = np.asarray(result)
+        usable = array.flags.writeable and array.flags.c_contiguous
+        if not usable or any(np.may_share_memory(array, other) for other in taken):
+            array = array.copy()
+        taken.append(array)
+        return array
+
+    return [own(result) for result in results]
+
+
+class CpuExecutor:
+    def __init__(self, plan: Plan) -> None:
+        self._interpreter = Interpreter(plan)
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        return _owned(self._interpreter.run(inputs, {}, None), inputs)
+
+
+class GpuExecutor:
+    def __init__(self, plan: Plan, device: Device, preferred: Mapping[Symbol, int], largest: Sizes) -> None:
+        self._device = device
+        self._interpreter = Interpreter(plan)
+        self.loaded = LoadedPlan(plan, device, preferred)
+        self._permits = threading.Semaphore(MOST_CONTEXTS)
+        self._in_flight: deque[tuple[Event, object]] = deque()
+        self._in_flight_lock = threading.Lock()
+        binders = [binder for binder in self.loaded.binders.values() if largest.keys() >= set(binder.symbols)]
+        self._reserved = max((binder.arena_bytes(largest) for binder in binders), default=0)
+        with device.activate():
+            self._idle = [self._new_context()]
+
+    def _new_context(self) -> Context:
+        context = Context(self.loaded)
+        context.reserve(self._reserved)
+        return context
+
+    def run(self, inputs: Sequence[Any], *, on_device: bool = False) -> list[Any]:
+        """With `on_device`, the inputs that are not NumPy's are dense CuPy arrays, and so are all the outputs."""
+        with self._permits, self._device.activate():
+            try:
+                context = self._idle.pop()
+            except IndexError:
+                context = self._new_context()
+            try:
+                context.begin(self._device.arrays.current_stream() if on_device else None)
+                try:
+                    if on_device:
+                        return self._run_on_device(context, inputs)
+                    return _owned(self._interpreter.run(inputs, {}, context), inputs)
+                finally:
+                    context.end()
+            finally:
+                self._idle.append(context)
+
+    def _run_on_device(self, context: Context, inputs: Sequence[Any]) -> list[Any]:
+        arrays = self._device.arrays
+        values = [
+            DeviceValue(arrays.address(each), each.shape, each.dtype, context.download, each)
+            if arrays.owns(each)
+            else each
+            for each in inputs
+        ]
+
+        def deliver(result: Any) -> Any:
+            if result is None or isinstance(result, list):
+                return result and [deliver(item) for item in result]
+            if result.dtype.kind in "OSUT":
+                return result.copy()
+            array = arrays.empty(result.shape, result.dtype)
+            context.write(arrays.address(array), result)
+            return array
+
+        outputs = [deliver(result) for result in self._interpreter.run(values, {}, context)]
+        if any(isinstance(each, np.ndarray) for each in inputs):
+            context.wait()  # An array in pinned memory is read only when the stream gets to it.
+        return outputs
+
+    def hold_until_done(self, arrays: object) -> None:
+        """Another library's allocator does not know that the current stream still reads its arrays."""
+        event = self._device.new_event()
+        event.record(self._device.arrays.current_stream())
+        with self._in_flight_lock:
+            while self._in_flight and self._in_flight[0][0].done():
+                self._in_flight.popleft()
+            self._in_flight.append((event, arrays))

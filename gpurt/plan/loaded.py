@@ -1,0 +1,50 @@
+"""What a plan keeps on a GPU for all its calls: kernels and weights. None of it changes after load."""
+
+from collections.abc import Mapping
+
+from gpurt.device import Device
+from gpurt.graph.dims import Symbol, static
+from gpurt.plan.arena import aligned
+from gpurt.plan.binding import Binder
+from gpurt.plan.steps import Plan
+from gpurt.plan.tensors import Buffer, Lifetime
+
+
+def pack(buffers: list[Buffer]) -> tuple[dict[Buffer, int], int]:
+    """Offsets for buffers of fixed size that lie one after another, and the total."""
+    offsets, total = {}, 0
+    for buffer in buffers:
+        offsets[buffer] = total
+        total += aligned(static(buffer.nbytes))
+    return offsets, total
+
+
+class LoadedPlan:
+    def __init__(self, plan: Plan, device: Device, preferred: Mapping[Symbol, int]) -> None:
+        self.device = device
+        stretches = plan.stretches
+        self.binders = {stretch: Binder(stretch, preferred) for stretch in stretches}
+        self._buffers = list(dict.fromkeys(each for binder in self.binders.values() for each in binder.lasting_buffers))
+        with device.activate():
+            launches = [launch for stretch in stretches for launch in stretch.launches]
+            sources = [launch.kernel for launch in launches]
+            kernels = dict(zip(sources, device.load_kernels(sources), strict=True))
+            for launch in launches:
+                kernels[launch.kernel].reserve_shared(launch.shared_bytes)
+            self.kernels = {stretch: [kernels[launch.kernel] for launch in stretch.launches] for stretch in stretches}
+            self._upload_weights()
+
+    def buffers(self, lifetime: Lifetime) -> list[Buffer]:
+        return [buffer for buffer in self._buffers if buffer.lifetime is lifetime]
+
+    def _upload_weights(self) -> None:
+        offsets, total = pack(self.buffers(Lifetime.MODEL))
+        self._weights = self.device.allocate(total)
+        self.addresses = {buffer: self._weights.address + offset for buffer, offset in offsets.items()}
+        stream = self.device.new_stream()
+        for buffer, address in self.addresses.items():
+            assert buffer.data is not None
+            self.device.upload(address, buffer.data.ctypes.data, buffer.data.nbytes, stream.handle)
+        self.device.synchronize(stream.handle)
+        for buffer in offsets:
+            buffer.data = None

@@ -1,0 +1,74 @@
+"""Facts about a plan, for `explain()`, tests and the benchmark."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from gpurt.graph.facts import symbols_of
+from gpurt.plan.arena import lifetimes
+from gpurt.plan.binding import Binder
+from gpurt.plan.steps import HostStep, Plan, Stretch
+from gpurt.plan.symbols import Sizes
+
+
+@dataclass(frozen=True)
+class MemoryUse:
+    arena_bytes: int
+    live_bytes: int  # The largest set of tensors alive at once, which no arena can be smaller than.
+
+
+def fallbacks(plan: Plan) -> list[HostStep]:
+    """The steps of a GPU's plan that compute on the host, shape arithmetic and control flow aside."""
+    return [step for step in plan.walk() if isinstance(step, HostStep) and step.reason]
+
+
+def input_sizes(plan: Plan, shapes: Mapping[str, Sequence[int]]) -> Sizes:
+    return {
+        symbol: shapes[value.name][symbol.index]
+        for value in plan.inputs
+        if value.name in shapes
+        for symbol in symbols_of(value)
+        if not symbol.is_element
+    }
+
+
+def memory(plan: Plan, shapes: Mapping[str, Sequence[int]]) -> MemoryUse:
+    """For a plan whose sizes all follow from its inputs' shapes."""
+    sizes = input_sizes(plan, shapes)
+    arena = live = 0
+    for stretch in plan.stretches:
+        binder = Binder(stretch, {})
+        numbers, spans = binder.numbers(sizes), lifetimes(stretch)
+        changes = [0] * (len(stretch.launches) + 3)
+        for buffer, nbytes in zip(binder.arena_buffers, binder.buffer_sizes(numbers), strict=True):
+            changes[spans[buffer].start] += nbytes
+            changes[spans[buffer].stop] -= nbytes
+        arena, live = max(arena, binder.offsets(numbers)[1]), max(live, *accumulate(changes))
+    return MemoryUse(arena, live)
+
+
+def _counted(counts: Counter[str]) -> list[str]:
+    return [f"  {count:5d} x {name}" for name, count in counts.most_common()]
+
+
+def describe_steps(plan: Plan) -> Iterator[str]:
+    """One line for each step down to the host, and a count of each kind of kernel or NumPy op between them."""
+    quiet: Counter[str] = Counter()
+    for step in (*plan.steps, None):
+        if isinstance(step, HostStep) and not step.reason and not step.bodies:
+            quiet[step.node.op_type] += step.node.op_type != "Identity"
+            continue
+        if quiet := +quiet:
+            yield "NumPy, for shape arithmetic:" if plan.uses_symbols else "NumPy:"
+            yield from _counted(quiet)
+            quiet = Counter()
+        if isinstance(step, Stretch) and step.launches:
+            yield f"CUDA kernels, {len(step.nodes)} ops, replayed as one graph:"
+            yield from _counted(Counter(launch.label for launch in step.launches if not launch.is_alternative))
+        elif isinstance(step, HostStep):
+            why = f"because {step.reason}" if step.reason else "as control flow"
+            yield f"NumPy runs {step.node.op_type} node {step.node.name!r} on the host, {why}."
+            for name, body in step.bodies.items():
+                yield f"  {name}:"
+                yield from (f"    {line}" for line in describe_steps(body.plan))

@@ -1,0 +1,57 @@
+"""Tensors on the GPU, as they pass between steps."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpurt.device import Device, Memory
+
+_SMALLEST_BLOCK = 512
+
+
+class DeviceValue:
+    """Dense. NumPy reads it through `__array__`, which waits for the GPU."""
+
+    __slots__ = ("__weakref__", "_download", "_host", "address", "dtype", "nbytes", "owner", "shape")
+
+    def __init__(
+        self,
+        address: int,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        download: Callable[[DeviceValue], np.ndarray],
+        owner: object = None,
+    ) -> None:
+        self.address, self.shape, self.dtype, self.owner = address, shape, dtype, owner
+        self.nbytes = math.prod(shape) * dtype.itemsize
+        self._download = download
+        self._host: np.ndarray | None = None
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self._host is None:
+            self._host = self._download(self)
+        return np.array(self._host, dtype, copy=copy)
+
+
+class BlockPool:
+    """Memory for values that outlive their stretch. One context's work runs in order, so reuse needs no wait."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._free: dict[int, list[Memory]] = {}
+
+    def take_for(self, value: DeviceValue) -> int:
+        """The address of a block that stays the value's own for as long as it lives."""
+        nbytes = max(1 << (value.nbytes - 1).bit_length(), _SMALLEST_BLOCK)
+        free = self._free.setdefault(nbytes, [])
+        block = free.pop() if free else self._device.allocate(nbytes)
+        weakref.finalize(value, free.append, block).atexit = False
+        return block.address
+
+    def clear(self) -> None:
+        self._free.clear()

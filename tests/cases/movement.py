@@ -1,0 +1,70 @@
+import numpy as np
+from onnx import TensorProto, numpy_helper
+
+from tests.cases.table import case
+
+SIZES = ({"n": 2, "w": 13}, {"n": 1, "w": 1}, {"n": 3, "w": 4})
+END = 2**63 - 1
+
+
+@case(*SIZES, {"n": 0, "w": 3}, launches=1)
+def views_cost_no_kernel(g):
+    x = g.Unsqueeze(g.Transpose(g.input("n", 6, "w"), perm=[2, 0, 1]), [0])
+    return g.Neg(g.Squeeze(g.Slice(x, [1], [5], [3], [2]), [0]))
+
+
+@case(*SIZES)
+def reshape_after_transpose(g):
+    x = g.Transpose(g.input("n", 6, "w"), perm=[0, 2, 1])
+    return g.Reshape(x, [0, -1, 3]), g.Reshape(x, [0, 0, 2, 3]), g.Flatten(x, axis=2)
+
+
+@case(*SIZES)
+def slices_past_the_ends(g):
+    x = g.input("n", "w")
+    bounds = [(2, 10, 1), (-3, END, 1), (-1, -END, -2), (8, 1, -1)]
+    return [g.Slice(x, [start], [end], [1], [step]) for start, end, step in bounds]
+
+
+@case({"n": 2, "a": 3, "b": 5}, {"n": 1, "a": 0, "b": 2})
+def concat(g):
+    a, b = g.input("n", "a", 3), g.input("n", "b", 3)
+    return g.Concat(a, b, a, axis=1)
+
+
+@case(*SIZES)
+def split(g):
+    first, second = g.Split(g.input("n", 7, "w"), [3, 4], axis=1, outputs=2)
+    return g.Relu(first), second
+
+
+@case(*SIZES)
+def expand_and_tile(g):
+    x = g.input("n", 1, "w")
+    return g.Expand(x, [2, 1, 3, 1]), g.Tile(x, [2, 3, 2])
+
+
+@case(*SIZES)
+def made_from_sizes(g):
+    shape = g.Shape(g.input("n", "w"))
+    filled = g.ConstantOfShape(shape, value=numpy_helper.from_array(np.array([7], np.int32)))
+    return filled, g.Range(g.Gather(shape, 1), -2, -2), g.Mul(shape, [3, -2])
+
+
+@case(*SIZES)
+def triangles(g):
+    x = g.input("n", "w", 5)
+    return g.Trilu(x, 1), g.Trilu(x, upper=0)
+
+
+@case(*SIZES)
+def depth_and_space(g):
+    x = g.input("n", 8, "w", 3)
+    spread = g.DepthToSpace(x, blocksize=2, mode="CRD")
+    return g.DepthToSpace(x, blocksize=2), g.SpaceToDepth(spread, blocksize=2)
+
+
+@case(*SIZES)
+def outputs_that_are_inputs_or_constants(g):
+    x = g.input("n", "w")
+    return g.Identity(x), g.Identity(x), g.Identity(g.normal(3)), g.Cast(x, to=TensorProto.FLOAT)

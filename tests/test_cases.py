@@ -1,0 +1,65 @@
+"""Runs the case table on NumPy and on the CUDA backend, against ONNX Runtime, and compiles its kernels with NVRTC."""
+
+import os
+import zlib
+
+import pytest
+
+import gpurt
+from gpurt.plan import report
+from tests.cases.table import all_cases
+from tests.comparison import assert_all_match, reference_session
+from tests.nvrtc import CAPABILITIES, assert_compiles
+
+CASES = [pytest.param(case, id=case.name) for case in all_cases()]
+GPU_CASES = [
+    pytest.param(case, precision, id=f"{case.name}-{precision}")
+    for case in all_cases()
+    for precision in case.precisions
+]
+_compiled_everywhere = set()
+
+
+def check_sizes(case, path, builder, model):
+    reference = reference_session(path)
+    for sizes in case.sizes:
+        feeds = builder.feeds(sizes)
+        assert_all_match(model.run(feeds), reference.run(None, feeds), model.precision, f"at {sizes}")
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_numpy(case, tmp_path):
+    path, builder = case.save(tmp_path)
+    check_sizes(case, path, builder, gpurt.load(path, device="cpu"))
+
+
+@pytest.mark.parametrize(("case", "precision"), GPU_CASES)
+def test_cuda(case, precision, cuda, emulated, tmp_path, monkeypatch):
+    # Each buffer gets its own guard bytes and poison, or its own bounds under compute-sanitizer.
+    monkeypatch.setenv("GPURT_SEPARATE_BUFFERS", "1")
+    path, builder = case.save(tmp_path)
+    model = gpurt.load(path, device=f"cuda:{case.gpu}" if emulated and case.gpu else cuda, precision=precision)
+    assert sorted({step.node.op_type for step in report.fallbacks(model._plan)}) == sorted(case.host_ops), (
+        model.explain()
+    )
+    check_sizes(case, path, builder, model)
+    launches = [launch for stretch in model._plan.stretches for launch in stretch.launches]
+    if case.launches is not None:
+        assert sum(not launch.is_alternative for launch in launches) == case.launches, model.explain()
+    if emulated:
+        check_with_nvrtc([launch.kernel for launch in launches], precision, model._gpu.capability)
+
+
+def check_with_nvrtc(sources, precision, planned_for):
+    """Each kernel function compiles for every architecture at each precision, and each further form of it for one.
+
+    With GPURT_COMPILE_ALL=1, every form compiles for all.
+    """
+    usable = CAPABILITIES[1:] if precision in ("bf16", "tf32") else CAPABILITIES
+    for source in dict.fromkeys(sources):
+        kind = (source.function, precision, planned_for)
+        if kind in _compiled_everywhere and os.environ.get("GPURT_COMPILE_ALL") != "1":
+            assert_compiles([source], [usable[zlib.crc32(source.definitions.encode()) % len(usable)]])
+        else:
+            assert_compiles([source], usable)
+            _compiled_everywhere.add(kind)
