@@ -8,12 +8,13 @@ from pathlib import Path
 from gpurt.errors import Error
 
 EXPECTED = "an ONNX model or a Paddle program (.pdmodel, __model__ or .json)"
+LFS_POINTER = b"version https://git-lfs"
 _EXPORT = "Export the model to ONNX, or with paddle.jit.save."
 _UNPACK = "Unpack it, and pass the model inside."
 # Matched at the start of a file: what it is, and what to do about it.
 _FOREIGN = (
     (rb"\Z", "an empty file", "Download or export it again."),
-    (rb"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull` to fetch the real file."),
+    (LFS_POINTER, "a Git LFS pointer", "Run `git lfs pull` to fetch the real file."),
     (rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)", "an HTML or XML page", "Download the raw file instead."),
     (rb"PK\x03\x04.{26}[^\0]{0,200}data\.pkl", "a PyTorch checkpoint", _EXPORT),
     (rb"PK\x03\x04", "a zip archive", _UNPACK),

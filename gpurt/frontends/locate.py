@@ -14,6 +14,8 @@ def locate(source: str | os.PathLike[str]) -> Path:
     if not isinstance(source, str | os.PathLike):
         raise Error(f"Expected a model's path, found {type(source).__name__}. Save the model, and pass its path.")
     text = os.fspath(source)
+    if not text:
+        raise Error("Expected a model's path, found an empty string. Pass its file or its folder.")
     if text.startswith(hub.SCHEME):
         return hub.download(text)
     if "://" in text:

@@ -1,4 +1,4 @@
-"""Run a model in ONNX Runtime, and compare results with recorded ones."""
+"""Run a model in ONNX Runtime, and compare results."""
 
 import numpy as np
 import onnx_ir as ir
@@ -6,19 +6,24 @@ import onnxruntime
 
 
 def session(model):
-    """`model` is a ModelProto, or an onnx_ir model."""
-    proto = ir.to_proto(model) if isinstance(model, ir.Model) else model
-    if proto.producer_name == "paddle":
-        # Paddle does not hold a model to its declared sizes, and ONNX Runtime would.
-        for value in (*proto.graph.input, *proto.graph.output):
-            for dimension in value.type.tensor_type.shape.dim:
-                dimension.Clear()
+    """`model` is a path, or an onnx_ir model."""
     options = onnxruntime.SessionOptions()
     # Its rewrites are not under test, and those of quantised graphs change results.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    return onnxruntime.InferenceSession(proto.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    source = _serialize(model) if isinstance(model, ir.Model) else model
+    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def _serialize(model):
+    proto = ir.to_proto(model)
+    if proto.producer_name == "paddle":
+        # Paddle does not hold a model to its declared sizes, and ONNX Runtime would.
+        for value in (*proto.graph.input, *proto.graph.output):
+            for dimension in value.type.tensor_type.shape.dim:
+                dimension.Clear()
+    return proto.SerializeToString()
 
 
 def assert_close(actual, expected, label=""):

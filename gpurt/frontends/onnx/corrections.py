@@ -100,6 +100,8 @@ def _resize(edit: Rewriter) -> None:
     edit.node.op_type = "Resize"
     listed = edit.take("scales")
     scales = edit.input(1) if listed is None else edit.constant(listed, np.float32)
+    if scales is None:
+        raise edit.refuse("it has no `scales`")
     mode = "nearest" if edit.take("mode", "nearest").lower() == "nearest" else "linear"
     edit.set(mode=mode, coordinate_transformation_mode="asymmetric")
     edit.set_inputs(edit.input(0), None, scales)

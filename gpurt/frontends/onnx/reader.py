@@ -24,7 +24,7 @@ def read_onnx(path: Path) -> ir.Model:
         _require_connected(model, path)
         model.graph.sort()
         upgrade(model)
-    except (ValueError, RuntimeError) as error:
+    except (ValueError, RuntimeError, ir.passes.InvariantError) as error:
         reason = error.__cause__ or error
         raise Error(f"{path}: expected a valid ONNX graph, found: {reason}. Export the model again.") from error
     for value in (*model.graph.inputs, *model.graph.outputs):

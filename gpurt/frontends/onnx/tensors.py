@@ -1,5 +1,6 @@
-"""Check an ONNX model's tensors against the bytes that are really there, and map those in other files."""
+"""Check an ONNX model's tensors against the bytes that are really there, and read those in other files."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gpurt.errors import Error
-from gpurt.frontends.formats import map_file, reject_foreign
+from gpurt.frontends.formats import LFS_POINTER, map_file, reject_foreign
 
 
 def of_model(model: ir.Model) -> Iterator[ir.TensorProtocol]:
@@ -25,7 +26,7 @@ def load(model: ir.Model, path: Path) -> None:
             location = str(tensor.location)
             if location not in files:
                 files[location] = map_file(_confine(location, path))
-            tensor = _view(tensor, files[location], path.parent / location)
+            tensor = _read(tensor, files[location], path.parent / location)
         elif isinstance(tensor, ir.TensorProtoTensor):
             tensor = _decode(tensor, path)
         if isinstance(holder, ir.Value):
@@ -72,28 +73,31 @@ def _confine(location: str, model: Path) -> Path:
     # A download cache links each file of a model into one store of blobs, so the model's real folder counts too.
     folders = (model.parent.resolve(), model.resolve().parent)
     plain = "\0" not in location and not Path(location).is_absolute() and ".." not in Path(location).parts
-    if not plain or not any(file.resolve().is_relative_to(folder) for folder in folders):
+    if not plain or not any(Path(os.path.realpath(file)).is_relative_to(folder) for folder in folders):
         raise Error(
             f"{model}: expected external data inside the model's folder, found {location!r}, which leads out of it. "
             "Put the data beside the model."
         )
-    if not file.is_file():
+    if not os.path.isfile(file):
         raise Error(f"{model}: expected its weights in {file}, found no such file. Copy it along with the model.")
     return file
 
 
-def _view(tensor: ir.ExternalTensor, content: memoryview, file: Path) -> ir.TensorProtocol:
+def _read(tensor: ir.ExternalTensor, content: memoryview, file: Path) -> ir.TensorProtocol:
     if tensor.dtype == ir.DataType.STRING:
         raise Error(f"{file}: expected numbers in external data, found {_describe(tensor)}. Export the model again.")
     start = tensor.offset or 0
-    if tensor.length not in (None, tensor.nbytes) or not 0 <= start <= len(content) - tensor.nbytes:
+    fits = tensor.length in (None, tensor.nbytes) and 0 <= start <= len(content) - tensor.nbytes
+    # Weights may begin with any bytes, so only a long signature counts against a file that is large enough.
+    if not fits or content[: len(LFS_POINTER)] == LFS_POINTER:
         reject_foreign(content, str(file), "the weights of an ONNX model")
         raise Error(
             f"{file}: expected {tensor.nbytes:,} bytes at offset {start:,} for {_describe(tensor)}, found a declared "
             f"length of {tensor.length} in a file of {len(content):,} bytes. Download or export the model again."
         )
-    data = np.frombuffer(content, np.uint8, tensor.nbytes, start)
+    # A view of the mapped file would change, or crash the process, when the model is exported again.
+    data = np.frombuffer(content, np.uint8, tensor.nbytes, start).copy()
     if tensor.dtype.bitwidth < 8:
         return ir.PackedTensor(data, tensor.dtype, shape=tensor.shape, name=tensor.name)
     array = data.view(tensor.dtype.numpy()).reshape(tensor.shape.numpy())
-    return ir.Tensor(np.require(array, requirements="A"), tensor.dtype, name=tensor.name)
+    return ir.Tensor(array, tensor.dtype, name=tensor.name)

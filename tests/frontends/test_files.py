@@ -1,0 +1,122 @@
+"""Finding the model that a path stands for, and saying what is wrong with a file that is none."""
+
+import gzip
+import io
+import pickle
+import tarfile
+import zipfile
+
+import numpy as np
+import pytest
+
+import gpurt
+from gpurt.frontends import read_model
+from tests.frontends.onnx_models import assert_is_linear, linear, save
+
+
+def zipped(name):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr(name, "content")
+    return buffer.getvalue()
+
+
+FOREIGN = {
+    "an empty file": b"",
+    "a Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n",
+    "an HTML or XML page": b"\n<!DOCTYPE html><title>Sign in</title>",
+    "a PyTorch checkpoint": zipped("archive/data.pkl"),
+    "a zip archive": zipped("model.onnx"),
+    "a compressed archive": gzip.compress(b"model"),
+    "a tar archive": tarfile.TarInfo("model.onnx").tobuf(),
+    "a pickled checkpoint": pickle.dumps({"weight": [1.0]}),
+    "a safetensors checkpoint": (20).to_bytes(8, "little") + b'{"__metadata__": {}}',
+    "another runtime's model": b"GGUF\3\0\0\0",
+    "what looks like Paddle parameters": bytes(16) + b"\4\0\0\0",
+    "JSON that is not a Paddle program": b'{"hidden_size": 8}',
+    "a file that begins with": b"\x89PNG\r\n",
+}
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.pdmodel", "model.json", "__model__", "weights.bin"])
+def test_content_decides_the_format(tmp_path, name):
+    assert_is_linear(save(linear(), tmp_path / name))
+    assert_is_linear(tmp_path)
+
+
+def test_prefix(tmp_path):
+    assert_is_linear(save(linear(), tmp_path / "v1.2.onnx").with_suffix(""))
+
+
+def test_folder_prefers_the_usual_name_and_passes_over_settings(tmp_path):
+    save(linear(), tmp_path / "onnx/model.onnx")
+    (tmp_path / "onnx/model_int8.onnx").write_bytes(b"")
+    (tmp_path / "config.json").write_text('{"hidden_size": 8}')
+    assert_is_linear(tmp_path)
+
+
+def test_folder_with_several_models_lists_them(tmp_path):
+    for name in ("encoder.onnx", "decoder.onnx"):
+        save(linear(), tmp_path / name)
+    with pytest.raises(gpurt.Error, match=r"expected one model, found decoder\.onnx, encoder\.onnx\. Name the file"):
+        read_model(tmp_path)
+
+
+def test_folder_with_no_model_lists_what_it_holds(tmp_path):
+    (tmp_path / "best.pdparams").write_bytes(pickle.dumps({}))
+    with pytest.raises(gpurt.Error, match=r"expected a folder with an ONNX model .* found best\.pdparams\. Pass"):
+        read_model(tmp_path)
+
+
+def test_missing_file_lists_its_neighbours(tmp_path):
+    save(linear(), tmp_path / "model.onnx")
+    with pytest.raises(gpurt.Error, match=r"modle\.onnx: expected .* found none; .* holds model\.onnx\. Check"):
+        read_model(tmp_path / "modle.onnx")
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("no/such/model.onnx", "there is no folder no/such"),
+        ("n" * 5000, "Cannot read"),
+        ("nul\0.onnx", "found none"),
+        ("", "found an empty string"),
+        ("https://example.invalid/model.onnx", "found a URL"),
+        (b"\x08\x08", "found bytes"),
+        (None, "found NoneType"),
+    ],
+    ids=lambda value: repr(value)[:20],
+)
+def test_sources_that_are_no_file(source, message):
+    with pytest.raises(gpurt.Error, match=message):
+        read_model(source)
+
+
+@pytest.mark.parametrize("kind", FOREIGN)
+def test_foreign_file_is_named(tmp_path, kind):
+    (tmp_path / "model.onnx").write_bytes(FOREIGN[kind])
+    with pytest.raises(gpurt.Error, match=rf"model\.onnx: expected an ONNX model or a Paddle .* found {kind}.*\. \w+"):
+        read_model(tmp_path / "model.onnx")
+
+
+def test_onnx_file_cut_anywhere(tmp_path):
+    content = linear().SerializeToString()
+    for length in range(len(content)):
+        path = tmp_path / f"{length}.onnx"
+        path.write_bytes(content[:length])
+        with pytest.raises(gpurt.Error, match=rf"{length}\.onnx: expected .* found"):
+            read_model(path)
+
+
+def test_damaged_onnx_file_loads_or_raises_our_error(tmp_path):
+    content = linear().SerializeToString()
+    random = np.random.default_rng(0)
+    refused = 0
+    for position in range(len(content)):
+        path = tmp_path / f"{position}.onnx"
+        path.write_bytes(content[:position] + random.bytes(1) + content[position + 1 :])
+        try:
+            read_model(path)
+        except gpurt.Error:
+            refused += 1
+    assert refused > len(content) // 3

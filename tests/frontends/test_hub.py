@@ -1,0 +1,65 @@
+"""hf:// addresses."""
+
+import sys
+
+import pytest
+
+import gpurt
+from gpurt.frontends import read_model
+from tests.frontends.mock_hub import MockHub
+from tests.frontends.onnx_models import assert_is_linear, linear, save, save_external
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    hub = MockHub(tmp_path)
+    monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
+    repository = hub.remote / "owner/name"
+    save_external(linear(), repository / "onnx/model.onnx")
+    save(linear(), repository / "onnx/model_int8.onnx")
+    (repository / "config.json").write_text("{}")
+    return hub
+
+
+@pytest.mark.parametrize("within", ["", "/", "/onnx", "/onnx/model", "/onnx/model.onnx"])
+def test_only_the_model_and_its_weights_are_fetched(hub, within):
+    assert_is_linear(f"hf://owner/name{within}")
+    assert hub.downloads == ["onnx/model.onnx", "onnx/weights.bin"]
+
+
+def test_named_variant(hub):
+    assert_is_linear("hf://owner/name/onnx/model_int8.onnx")
+    assert hub.downloads == ["onnx/model_int8.onnx"]
+
+
+def test_offline_loads_what_was_fetched_before(hub):
+    read_model("hf://owner/name")
+    hub.online = False
+    assert_is_linear("hf://owner/name")
+
+
+def test_offline_with_nothing_cached(hub):
+    hub.online = False
+    with pytest.raises(gpurt.Error, match=r"Cannot fetch hf://owner/name: The network is unreachable\. Check"):
+        read_model("hf://owner/name")
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("hf://owner", "Expected hf://owner/name"),
+        ("hf://owner/name/../other", "Expected hf://owner/name"),
+        ("hf://owner/other", "Repository not found.*hf auth login"),
+        ("hf://owner/name/absent.onnx", "the repository holds onnx/model.onnx, onnx/model_int8.onnx"),
+        ("hf://owner/name/config.json", "found JSON that is not a Paddle program"),
+    ],
+)
+def test_wrong_address(hub, source, message):
+    with pytest.raises(gpurt.Error, match=message):
+        read_model(source)
+
+
+def test_missing_client_gives_the_pip_line(monkeypatch):
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    with pytest.raises(gpurt.Error, match="pip install"):
+        read_model("hf://owner/name")
