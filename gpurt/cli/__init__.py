@@ -1,0 +1,31 @@
+"""The `gpurt` command. Each subcommand is one function in a file of its own."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from gpurt.cli.bench import bench
+from gpurt.cli.run import run
+from gpurt.errors import Error
+
+__all__ = ["main"]
+
+app = typer.Typer(
+    help="Run ONNX and Paddle models on an NVIDIA GPU, or on the CPU.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Paths and tensor names may hold square brackets.
+)
+app.command()(run)
+app.command()(bench)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Always exits: with 0, with 1 after a `gpurt.Error`, or with 2 after a mistake in the command line."""
+    try:
+        app(arguments, prog_name="gpurt")
+    except Error as error:
+        print(f"gpurt: error: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,71 @@
+"""Made-up inputs, for timing a model without data."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from gpurt.cli.options import assignments
+from gpurt.errors import Error
+from gpurt.specs import Spec
+
+Shape = tuple[int, ...]
+
+
+def parse_shapes(arguments: Sequence[str] | None) -> dict[str, Shape]:
+    shapes = {}
+    for name, text in assignments("--shape", "NAME=1x3x224x224", arguments).items():
+        if not re.fullmatch(r"[0-9]{1,18}([x,][0-9]{1,18})*", text):
+            raise Error(f"Expected sizes such as 1x3x224x224 for the shape of {name!r}, but found {text!r}.")
+        shapes[name] = tuple(map(int, re.split("[x,]", text)))
+    return shapes
+
+
+def complete(
+    specs: Sequence[Spec], given: Mapping[str, np.ndarray], shapes: Mapping[str, Shape]
+) -> dict[str, np.ndarray]:
+    """The given inputs, and a made-up one for each of the model's others."""
+    names = [spec.name for spec in specs]
+    if unknown := [name for name in (*given, *shapes) if name not in names]:
+        raise Error(f"The model's inputs are {names}, but the command names {unknown}. Use the model's names.")
+    if both := [name for name in shapes if name in given]:
+        raise Error(f"Both --input and --shape name {both}. A file has its own shape, so give only one of them.")
+    known = {**shapes, **{name: array.shape for name, array in given.items()}}
+    # One input's shape settles the dimensions that others share with it by name.
+    sizes = {
+        dimension: size
+        for spec in specs
+        for dimension, size in zip(spec.shape or (), known.get(spec.name, ()), strict=False)
+        if isinstance(dimension, str) and dimension != "?"
+    }
+    generator = np.random.default_rng(0)
+    return {
+        spec.name: given[spec.name]
+        if spec.name in given
+        else _sample(spec, shapes.get(spec.name) or _settled(spec, sizes), generator)
+        for spec in specs
+    }
+
+
+def _settled(spec: Spec, sizes: Mapping[str, int]) -> Shape:
+    if spec.shape is None or any(isinstance(each, str) and each not in sizes for each in spec.shape):
+        declared = "x".join(map(str, spec.shape or ["..."]))
+        raise Error(
+            f"The input {spec.name!r} has the open shape {declared}, and timing needs its sizes. "
+            f"Give them as --shape {spec.name}={declared}, with numbers for the names, or give data with --input."
+        )
+    return tuple(sizes[each] if isinstance(each, str) else each for each in spec.shape)
+
+
+def _sample(spec: Spec, shape: Shape, generator: np.random.Generator) -> np.ndarray:
+    if spec.dtype is None or spec.dtype.kind == "O":
+        raise Error(f"Only numeric tensors can be made up, but the model takes {spec}. Time it from Python.")
+    try:
+        # One is a valid token, length or index in nearly any model, and as a mask it hides nothing.
+        if spec.dtype.kind in "biu":
+            return np.ones(shape, spec.dtype)
+        return generator.standard_normal(shape, np.float32).astype(spec.dtype, copy=False)
+    except (MemoryError, ValueError) as error:
+        raise Error(
+            f"Cannot make the input {spec.name!r} in the shape {shape} ({error}). Use a smaller one."
+        ) from error
