@@ -71,6 +71,17 @@ __device__ __forceinline__ float fast_exp2(float x) {
     return y;
 }
 
+// Unlike fmaxf, it passes NaN on.
+__device__ __forceinline__ float max_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+    float y;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b));
+    return y;
+#else
+    return a > b || a != a ? a : b;
+#endif
+}
+
 // The value held by lane `this lane ^ mask`. The whole warp must call it.
 template <class T> __device__ __forceinline__ T shuffle_xor(T value, int mask) {
     return __shfl_xor_sync(0xffffffffu, value, mask);

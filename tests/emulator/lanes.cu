@@ -27,3 +27,10 @@ template <class Config> __global__ void rounding_lanes(u32* out, const float* in
     const u32 singles = from_float<half>(x).bits | u32(from_float<bfloat16>(x).bits) << 16;
     store_vector(out + 4 * threadIdx.x, Vector<u32, 4>{{pack2<half>(x, neighbour), pack2<bfloat16>(x, neighbour), to_tf32(x), singles}});
 }
+
+template <class Config> __global__ void maximum_lanes(float* out, const float* a, const float* b) {
+    for (int i = 4 * threadIdx.x; i < 4 * threadIdx.x + 4; ++i) {
+        const float larger = max_or_nan(a[i], b[i]);
+        out[i] = larger == larger ? larger : 1234.0f;  // Which NaN comes out is left open.
+    }
+}

@@ -17,6 +17,7 @@ SOURCES = {
     "matrices": source("matrix_lanes", "static constexpr bool transposed = false;", FILE),
     "matrices_transposed": source("matrix_lanes", "static constexpr bool transposed = true;", FILE),
     "rounding": source("rounding_lanes", "", FILE),
+    "maximum": source("maximum_lanes", "", FILE),
 }
 
 
@@ -34,6 +35,8 @@ def make_inputs(case):
         return [registers(dtype, 4), registers(dtype, 2), registers(np.float32, 4)]
     if case.startswith("matrices"):
         return [np.arange(1, 1025, dtype=np.uint16).view(np.uint32), rng.permutation(128)[:32].astype(np.uint32)]
+    if case == "maximum":
+        return list(rng.choice(np.array([np.nan, np.inf, -np.inf, -2, 0, 1e-40, 3], np.float32), (2, 32, 4)))
     ties = [1 + odd * 2.0**-bits for bits in (8, 11) for odd in (1, 3)]
     edges = [0, -0.0, np.inf, -np.inf, 65504, 65520, 1e-7, 2.0**-25, *ties, *np.negative(ties)]
     return [np.concatenate([edges, rng.normal(0, 100, 16)]).astype(np.float32)]

@@ -28,6 +28,8 @@ inline u32 to_tf32(float x) { return x != x ? 0x7fffe000u : (__float_as_uint(x) 
 
 inline float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
 
+inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
+
 template <class T> inline T shuffle_xor(T value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
 
 inline float load_coherent(const float* global) { return *global; }

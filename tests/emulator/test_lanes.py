@@ -56,6 +56,13 @@ def test_rounding_matches_numpy(cuda):
     np.testing.assert_array_equal(found.view(np.float32)[:, 2], away)
 
 
+def test_maximum_passes_nan_on(cuda):
+    inputs = make_inputs("maximum")
+    expected = np.maximum(*inputs)
+    found = run_lanes(open_device(0), "maximum", inputs).view(np.float32)
+    np.testing.assert_array_equal(found, np.where(np.isnan(expected), 1234, expected))
+
+
 def test_wrappers_compile():
     assert_compiles(SOURCES.values(), [(8, 0), (9, 0), (12, 0)])
     assert_compiles([SOURCES[case] for case in ("mma_half", "matrices", "matrices_transposed", "rounding")], [(7, 5)])
