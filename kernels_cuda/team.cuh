@@ -1,0 +1,49 @@
+// The threads that work together on one row or one sum (see team.py).
+#pragma once
+#include "common.cuh"
+
+template <class T> __device__ __forceinline__ T shuffle_words(const T& value, int mask) {
+    auto words = bit_cast<Vector<u32, sizeof(T) / 4>>(value);
+#pragma unroll
+    for (int i = 0; i < int(sizeof(T) / 4); ++i) words[i] = shuffle_xor(words[i], mask);
+    return bit_cast<T>(words);
+}
+
+// A team's members lie `spacing` threads apart, with other teams between them. A spacing of 1 suits a row that
+// is contiguous; a wider one coalesces rows that lie side by side.
+template <class Config> struct Team {
+    static constexpr int members = Config::members, spacing = Config::spacing;
+    static constexpr int span = members * spacing, per_block = Config::threads / members;
+    static_assert(spacing <= 32 && Config::threads % span == 0 && Config::threads % 32 == 0);
+
+    static __device__ __forceinline__ int member() { return threadIdx.x / spacing % members; }
+    static __device__ __forceinline__ int in_block() { return threadIdx.x / span * spacing + threadIdx.x % spacing; }
+    static __device__ __forceinline__ i64 in_grid() { return i64(blockIdx.x) * per_block + in_block(); }
+
+    // Gives every member the team's result. The whole block must call it.
+    template <class T, class Combine> static __device__ __forceinline__ T reduce(T value, Combine combine) {
+        value = within_warp<(span < 32 ? span : 32)>(value, combine);
+        if constexpr (span > 32) {
+            constexpr int warps = span / 32, readers = warps < 32 / spacing ? warps : 32 / spacing;
+            __shared__ T partials[Config::threads / 32][spacing];
+            const int lane = threadIdx.x % 32, first = threadIdx.x / span * warps + lane / spacing % readers;
+            if (lane < spacing) partials[threadIdx.x / 32][lane] = value;
+            __syncthreads();
+            value = partials[first][lane % spacing];
+#pragma unroll
+            for (int warp = readers; warp < warps; warp += readers) {
+                value = combine(value, partials[first + warp][lane % spacing]);
+            }
+            __syncthreads();  // The next call may write the same array.
+            value = within_warp<readers * spacing>(value, combine);
+        }
+        return value;
+    }
+
+    template <int Lanes, class T, class Combine> static __device__ __forceinline__ T within_warp(T value,
+                                                                                                 Combine combine) {
+#pragma unroll
+        for (int mask = spacing; mask < Lanes; mask *= 2) value = combine(value, shuffle_words(value, mask));
+        return value;
+    }
+};

@@ -1,0 +1,34 @@
+"""The threads that work together on one row or one sum (see team.cuh)."""
+
+from dataclasses import dataclass
+
+from gpurt.graph.dims import Dim, ceil_div
+
+WARP = 32
+MAX_THREADS = 1024
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << max(at_least - 1, 0).bit_length()
+
+
+@dataclass(frozen=True)
+class Team:
+    members: int
+    spacing: int = 1
+    smallest_block: int = 64  # Small blocks spread a few rows over many multiprocessors.
+
+    @property
+    def threads(self) -> int:
+        return max(self.members * self.spacing, self.smallest_block)
+
+    @property
+    def per_block(self) -> int:
+        return self.threads // self.members
+
+    @property
+    def config(self) -> dict[str, int]:
+        return {"threads": self.threads, "members": self.members, "spacing": self.spacing}
+
+    def blocks(self, teams: Dim) -> Dim:
+        return ceil_div(teams, self.per_block)
