@@ -1,0 +1,44 @@
+"""Launches for kernels in which each output pixel comes from a few input pixels (see image.cuh)."""
+
+from collections.abc import Sequence
+
+from gpurt.graph.dims import ceil_div, static
+from gpurt.kernels_cuda.launcher import TypeName, kernel
+from gpurt.kernels_cuda.site import Site
+from gpurt.kernels_cuda.walk import VECTOR_BYTES
+from gpurt.kernels_cuda.writer import make_writer
+from gpurt.plan.steps import Argument, Launch
+from gpurt.plan.tensors import TO_CHANNELS_LAST
+
+TAPS = {"nearest": 1, "linear": 2, "cubic": 4}  # The pixels along each axis that make up a sample.
+_THREADS = 128
+
+
+def image_launch(
+    site: Site, file: str, function: str, arguments: Sequence[Argument], **config: TypeName | bool | int | float
+) -> Launch:
+    """Input 0 and the output have a rank of up to 4, and differ only along the last two axes."""
+    out = site.output()
+    if site.prefers_channels_last():
+        x = site.channels_last()
+        lanes = VECTOR_BYTES // x.dtype.itemsize
+        channel_runs = static(x.padded_channels) // lanes
+        writer = make_writer(site.epilogue, out, TO_CHANNELS_LAST, lanes)
+        runs = writer.rows * channel_runs
+    else:
+        x, channel_runs, runs = site.input(), 0, out.size
+        writer = make_writer(site.epilogue, out, range(out.rank), 1)
+    missing = 4 - x.rank
+    sizes, out_sizes = ((1,) * missing + each.shape for each in (x, out))
+    image = (x, *(0,) * missing, *x.strides, *sizes[1:], *out_sizes[2:], runs)
+    source = kernel(
+        file,
+        function,
+        writer.source,
+        Writer=TypeName("GeneratedWriter"),
+        T=x.dtype,
+        threads=_THREADS,
+        channel_runs=channel_runs,
+        **config,
+    )
+    return Launch(source, ceil_div(runs, _THREADS), _THREADS, (*image, *writer.arguments, *arguments))
