@@ -1,6 +1,14 @@
 """One rule for each op that has a kernel: its outputs' exact sizes, and what it requires of its inputs'."""
 
-from gpurt.graph.shape_rules import elementwise, movement, products, reductions, sampling, scatter, spatial  # noqa: F401
+from gpurt.graph.shape_rules import (  # noqa: F401
+    elementwise,
+    movement,
+    products,
+    reductions,
+    sampling,
+    scatter,
+    spatial,
+)
 from gpurt.graph.shape_rules.elementwise import ELEMENTWISE
 from gpurt.graph.shape_rules.registry import RULES
 

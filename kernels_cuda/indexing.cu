@@ -1,0 +1,49 @@
+// Gather and scatter in all their forms. Elements are moved as plain words of their size.
+#include "walk.cuh"
+
+// The `Depth` axes of the data that a tuple of indices chooses along.
+template <class Index, int Depth> struct Lookup {
+    const Index* indices;
+    i64 step;  // From one index of a tuple to the next.
+    i64 sizes[Depth], strides[Depth];
+    int* fault;  // Null if the indices were checked before the launch.
+
+    // Adds the offset of the tuple that starts at `first`. False if it is out of range.
+    __device__ __forceinline__ bool follow(i64 first, i64& offset) const {
+        bool valid = true;
+#pragma unroll
+        for (int axis = 0; axis < Depth; ++axis) {
+            i64 index = indices[first + axis * step];
+            if (index < 0) index += sizes[axis];
+            valid = valid && u64(index) < u64(sizes[axis]);
+            if (valid) offset += index * strides[axis];
+        }
+        if (!valid && fault) *fault = 1;
+        return valid;
+    }
+};
+
+// The walk gives offsets in the data, the indices and the output.
+template <class Config>
+__global__ void __launch_bounds__(Config::threads)
+    gather(const typename Config::Word* data, typename Config::Word* out, const Walk<Config::rank, 3> walk, i64 runs,
+           const Lookup<typename Config::Index, Config::depth> lookup) {
+    const i64 index = thread_in_grid<Config::threads>();
+    if (index >= runs) return;
+    auto offsets = walk.offsets(index);
+    Vector<typename Config::Word, Config::lanes> run = {};
+    if (lookup.follow(offsets[1], offsets[0])) run = load_vector<Config::lanes>(data + offsets[0]);
+    store_vector(out + offsets[2], run);
+}
+
+// The walk gives offsets in the data, the indices and the updates. ONNX forbids two updates of one element.
+template <class Config>
+__global__ void __launch_bounds__(Config::threads)
+    scatter(typename Config::Word* data, const typename Config::Word* updates, const Walk<Config::rank, 3> walk,
+            i64 runs, const Lookup<typename Config::Index, Config::depth> lookup) {
+    const i64 index = thread_in_grid<Config::threads>();
+    if (index >= runs) return;
+    auto offsets = walk.offsets(index);
+    const auto run = load_vector<Config::lanes>(updates + offsets[2]);
+    if (lookup.follow(offsets[1], offsets[0])) store_vector(data + offsets[0], run);
+}
