@@ -7,6 +7,7 @@ import numpy as np
 
 from gpurt.numpy_ops.arguments import on_axis
 from gpurt.numpy_ops.blocks import block_slices
+from gpurt.numpy_ops.depthwise import depthwise
 from gpurt.numpy_ops.dtypes import widened
 from gpurt.numpy_ops.registry import op
 from gpurt.numpy_ops.windows import AutoPad, WindowAxis, Windows, per_axis, sliding_windows, split_padding
@@ -51,12 +52,12 @@ def conv(
     shape = (x.shape[0], w.shape[0], *windows.output_shape)
     if 0 in shape or w.size == 0:
         return add_bias(np.zeros(shape, x.dtype), b)
+    is_depthwise = x.ndim == 4 and group == x.shape[1] == len(w)
+    if is_depthwise and (result := depthwise(x, w[:, 0], windows)) is not None:
+        return add_bias(result, b)
     weights = np.ascontiguousarray(w).reshape(group, w.shape[0] // group, -1)
-    if math.prod(windows.kernel_shape) == 1:
-        result = _pointwise(x, weights, windows)
-    else:
-        result = _unfolded(x, weights, windows)
-    return add_bias(result.reshape(shape), b)
+    multiply = _pointwise if math.prod(windows.kernel_shape) == 1 else _unfolded
+    return add_bias(multiply(x, weights, windows).reshape(shape), b)
 
 
 def _pointwise(x: np.ndarray, weights: np.ndarray, windows: Windows) -> np.ndarray:
@@ -128,8 +129,8 @@ def fold(patches: np.ndarray, windows: Windows) -> np.ndarray:
     """Sum patches of shape (batch, channels, taps, *window counts) into the image that the windows cover."""
     padded = np.zeros(patches.shape[:2] + windows.padded_shape, patches.dtype)
     for index, tap in enumerate(windows.taps()):
-        padded[..., *tap] += patches[:, :, index]
-    return np.ascontiguousarray(padded[..., *windows.interior])
+        padded[tap] += patches[:, :, index]
+    return np.ascontiguousarray(padded[windows.interior])
 
 
 @op("Col2Im")

@@ -51,7 +51,7 @@ def range_(start: np.ndarray, limit: np.ndarray, delta: np.ndarray, *, stash_typ
     if step == 0 or not math.isfinite((last - first) / step):
         raise ValueError(f"the range from {first} to {last} in steps of {step} has no end")
     if is_integer(start.dtype):
-        return np.arange(first, last, step, start.dtype)
+        return np.arange(first, last, step, dtype=start.dtype)
     # The count is taken in the inputs' own precision, as the specification's formula does.
     count = math.ceil(((limit - start) / delta).item())
     return (first + np.arange(max(count, 0)) * step).astype(start.dtype)

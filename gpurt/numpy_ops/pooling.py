@@ -48,7 +48,7 @@ def max_pool(
     indices = np.full(result.shape, -1, np.int64)
     # Backwards, so that the first of equal maxima is written last.
     for tap in reversed(list(windows.taps())):
-        values = padded[..., *tap]
+        values = padded[tap]
         np.copyto(indices, offsets[tap], where=((values == result) | np.isnan(values)) & (offsets[tap] >= 0))
     planes = np.arange(x.shape[0] * x.shape[1]).reshape(x.shape[:2] + (1,) * len(windows.axes))
     return result, indices + planes * plane

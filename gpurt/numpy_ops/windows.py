@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+Subscript = tuple[Any, ...]
 
 
 def per_axis(values: Sequence[int] | None, length: int, name: str, default: int) -> tuple[int, ...]:
@@ -71,16 +72,16 @@ class Windows:
         return tuple(axis.kernel for axis in self.axes)
 
     @property
-    def interior(self) -> tuple[slice, ...]:
+    def interior(self) -> Subscript:
         """Where the input lies in the padded array."""
-        return tuple(slice(axis.before, axis.before + axis.size) for axis in self.axes)
+        return ..., *(slice(axis.before, axis.before + axis.size) for axis in self.axes)
 
     def pad(self, x: np.ndarray, fill: float = 0) -> np.ndarray:
         shape = x.shape[: -len(self.axes)] + self.padded_shape
         if shape == x.shape:
             return x
         padded = np.full(shape, fill, x.dtype)
-        padded[..., *self.interior] = x
+        padded[self.interior] = x
         return padded
 
     def view(self, padded: np.ndarray) -> np.ndarray:
@@ -98,10 +99,10 @@ class Windows:
             writeable=False,
         )
 
-    def taps(self) -> Iterator[tuple[slice, ...]]:
+    def taps(self) -> Iterator[Subscript]:
         """For each kernel position in row-major order, the slices of the padded array that it reads."""
         for position in np.ndindex(self.kernel_shape):
-            yield tuple(axis.tap(index) for axis, index in zip(self.axes, position, strict=True))
+            yield ..., *(axis.tap(index) for axis, index in zip(self.axes, position, strict=True))
 
 
 def sliding_windows(

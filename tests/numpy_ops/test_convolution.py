@@ -6,7 +6,7 @@ import pytest
 from tests.numpy_ops.evaluation import assert_matches_onnxruntime, assert_same, normal, run_onnxruntime, run_op
 
 # (channels in, channels out, groups)
-CHANNELS = [(3, 4, 1), (6, 4, 2), (5, 5, 5), (3, 6, 3), (1, 1, 1)]
+CHANNELS = [(3, 4, 1), (6, 4, 2), (2, 2, 2), (20, 20, 20), (3, 6, 3), (1, 1, 1)]
 
 
 def random_geometry(generator, rank):
