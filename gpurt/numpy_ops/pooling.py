@@ -38,7 +38,7 @@ def max_pool(
     strides: Sequence[int] | None = None,
     outputs: int = 1,
 ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
-    windows = sliding_windows(x.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    windows = sliding_windows(x.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode, pooling=True)
     padded = windows.pad(x, value_range(x.dtype)[0])
     result = _pool(np.maximum, padded, windows)
     if outputs == 1:
@@ -67,10 +67,10 @@ def average_pool(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> np.ndarray:
-    windows = sliding_windows(x.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    windows = sliding_windows(x.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode, pooling=True)
     divisor = np.ones((), x.dtype)
     for position, axis in enumerate(windows.axes, 2):
-        # What ceil_mode adds beyond the declared padding never counts.
+        # What a window covers beyond the declared padding never counts.
         low, high = (-axis.before, axis.size + axis.after) if count_include_pad else (0, axis.size)
         taps = axis.positions()
         divisor = divisor * on_axis(((taps >= low) & (taps < high)).sum(1).astype(x.dtype), position, x.ndim)
@@ -90,7 +90,7 @@ def lp_pool(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> np.ndarray:
-    windows = sliding_windows(x.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    windows = sliding_windows(x.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode, pooling=True)
     return _pool(np.add, windows.pad(np.abs(x) ** p), windows) ** (1 / p)
 
 

@@ -39,7 +39,7 @@ class WindowAxis:
 
     @property
     def padded_size(self) -> int:
-        """With `ceil_mode` the last window may reach past the declared padding."""
+        """A pooling's last window may reach past the declared padding."""
         reach = (self.count - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
         return max(reach, self.before + self.size)
 
@@ -113,6 +113,8 @@ def sliding_windows(
     pads: Sequence[int] | None,
     auto_pad: AutoPad = "NOTSET",
     ceil_mode: int = 0,
+    *,
+    pooling: bool = False,
 ) -> Windows:
     """The windows that ONNX's attributes describe, over an input of shape (batch, channels, *spatial)."""
     rank = len(kernel_shape)
@@ -131,6 +133,8 @@ def sliding_windows(
             before, after = split_padding(max(0, (-(-size // stride) - 1) * stride + span - size), auto_pad)
         slack = size + before + after - span
         count = (-(-slack // stride) if ceil_mode else slack // stride) + 1
+        if pooling and size > 0 and -stride < slack < 0:
+            count = 1  # ONNX Runtime and Paddle divide towards zero, and so cut one window down to a small input.
         if ceil_mode and (count - 1) * stride >= size + before:
             count -= 1  # That window would start in the trailing padding.
         if count < 0 or (count == 0 and size > 0):

@@ -42,6 +42,15 @@ def test_automatic_padding(name, auto_pad):
     assert_matches_onnxruntime(name, normal(1, 2, 7, 8), kernel_shape=(2, 4), strides=(2, 3), auto_pad=auto_pad)
 
 
+@pytest.mark.parametrize(
+    ("name", "options"), [("MaxPool", {"outputs": 2}), ("AveragePool", {}), ("AveragePool", {"count_include_pad": 1})]
+)
+@pytest.mark.parametrize(("size", "kernel", "stride", "pad"), [(1, 2, 2, 0), (2, 3, 2, 0), (1, 4, 3, 1)])
+def test_a_window_a_little_larger_than_the_input(name, options, size, kernel, stride, pad):
+    window = {"kernel_shape": (kernel, 2), "strides": (stride, 2), "pads": (pad, 0, pad, 0)}
+    assert_matches_onnxruntime(name, normal(2, 3, size, 6), **window, **options)
+
+
 def test_the_overhang_of_ceil_mode_is_not_padding():
     window = {"kernel_shape": [5] * 3, "strides": [3] * 3, "dilations": [2] * 3}
     assert_matches_onnxruntime("AveragePool", normal(1, 1, 32, 32, 32), ceil_mode=1, count_include_pad=1, **window)
