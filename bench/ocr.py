@@ -28,7 +28,7 @@ def find(kind: str) -> Path | None:
     return found[0]
 
 
-def pages(shape: tuple[int, ...]) -> np.ndarray:
+def pages(kind: str, shape: tuple[int, ...]) -> np.ndarray:
     """Black lines on white, from -1 to 1. On noise the detector gives zeros, which would compare nothing."""
     batch, channels, height, width = shape
     font, words = ImageFont.load_default(32), _TEXT.split()
@@ -37,4 +37,6 @@ def pages(shape: tuple[int, ...]) -> np.ndarray:
         for line, top in enumerate(range(4, height - 32, 2 * _LINE_HEIGHT)):
             start = (item + 2 * line) % len(words)
             ImageDraw.Draw(image).text((8, top), " ".join(words[start:] + words[:start]), fill=0, font=font)
+    if kind == "cls":  # It tells upright text from overturned, and would give every upright line the same answer.
+        images[1::2] = [image.rotate(180) for image in images[1::2]]
     return (np.stack(images).astype(np.float32) / 127.5 - 1)[:, None].repeat(channels, 1)

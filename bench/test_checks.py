@@ -24,7 +24,7 @@ def model_and_inputs(name):
     path = ocr.find(kind)
     if path is None:
         pytest.skip(f"{ocr.VARIABLE} does not name a folder with PP-OCR's ONNX files")
-    return path, [[ocr.pages(shape)] for shape in ocr.SHAPES[kind]]
+    return path, [[ocr.pages(kind, shape)] for shape in ocr.SHAPES[kind]]
 
 
 @functools.lru_cache(maxsize=1)

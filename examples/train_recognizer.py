@@ -108,7 +108,7 @@ def export(model: Recognizer, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=4000)
+    parser.add_argument("--steps", type=int, default=3000)
     parser.add_argument("--output", type=Path, default=MODEL_PATH)
     arguments = parser.parse_args()
     random.seed(0)

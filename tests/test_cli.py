@@ -205,7 +205,7 @@ def test_bench_makes_up_valid_indices(command):
 @pytest.mark.parametrize(
     ("arguments", "fragment"),
     [
-        ((), "--shape x=nx3"),
+        ((), "--shape x=?x3"),
         (("--shape", "x=-1x3"), "1x3x224x224"),
         (("--shape", "z=1x3"), "['z']"),
         (("--shape", "x=1x4"), "Expected size 3"),

@@ -49,10 +49,10 @@ def complete(
 
 def _settled(spec: Spec, sizes: Mapping[str, int]) -> Shape:
     if spec.shape is None or any(isinstance(each, str) and each not in sizes for each in spec.shape):
-        declared = "x".join(map(str, spec.shape or ["..."]))
+        form = "x".join(str(each) if isinstance(each, int) else "?" for each in spec.shape or ()) or "SIZES"
         raise Error(
-            f"The input {spec.name!r} has the open shape {declared}, and timing needs its sizes. "
-            f"Give them as --shape {spec.name}={declared}, with numbers for the names, or give data with --input."
+            f"Timing needs the open sizes of the input {spec}. "
+            f"Fill them in as --shape {spec.name}={form}, or give data with --input."
         )
     return tuple(sizes[each] if isinstance(each, str) else each for each in spec.shape)
 
