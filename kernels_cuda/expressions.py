@@ -33,7 +33,7 @@ def _float(text: str, **defaults: float) -> _Expression:
 
 
 def _folded(text: str) -> _Expression:
-    return _Expression(lambda _, terms: str(functools.reduce(text.format, terms)))  # type: ignore[arg-type]
+    return _Expression(lambda _, terms: str(functools.reduce(text.format, terms)))
 
 
 def _scalar(operation: Operation, index: int) -> float | None:

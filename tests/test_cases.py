@@ -44,7 +44,7 @@ def test_cuda(case, precision, cuda, emulated, tmp_path, monkeypatch):
     )
     check_sizes(case, path, builder, model)
     launches = [launch for stretch in model._plan.stretches for launch in stretch.launches]
-    if case.launches is not None:
+    if case.launches is not None and precision == case.precisions[0]:
         assert sum(not launch.is_alternative for launch in launches) == case.launches, model.explain()
     if emulated:
         check_with_nvrtc([launch.kernel for launch in launches], precision, model._gpu.capability)

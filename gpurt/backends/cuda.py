@@ -31,7 +31,8 @@ class _Planner:
 
     def plan(self, graph: ir.Graph, outer: Sequence[ir.Value]) -> Plan:
         places = place_nodes(graph)
-        groups = find_groups([node for node, (where, _) in places.items() if where is Where.KERNEL])
+        idle = {node for node, (where, _) in places.items() if where is Where.SIZES}
+        groups = find_groups([node for node, (where, _) in places.items() if where is Where.KERNEL], idle)
         for node, (where, reason) in places.items():
             if where is Where.SIZES:
                 self._scope.stretch.requirements += requirements(node)

@@ -1,6 +1,6 @@
 """Groups elementwise nodes into one kernel, or into the epilogue of the kernel that feeds them."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -32,10 +32,11 @@ class Group:
         return self.nodes[-1].outputs[0]
 
 
-def find_groups(kernel_nodes: Sequence[ir.Node]) -> dict[ir.Node, Group]:
+def find_groups(kernel_nodes: Sequence[ir.Node], idle: Container[ir.Node]) -> dict[ir.Node, Group]:
+    """`idle` are the nodes that get no step."""
     groups: dict[ir.Node, Group] = {}
     for node in reversed(kernel_nodes):
-        group = _group_of_users(node, groups)
+        group = _group_of_users(node, groups, idle)
         if node.op_type in expressions.EXPRESSIONS:
             fits = group is not None and sum(len(each.inputs) for each in (node, *group.chain)) <= _MOST_INPUTS
             group = group if group is not None and fits else Group()
@@ -48,10 +49,10 @@ def find_groups(kernel_nodes: Sequence[ir.Node]) -> dict[ir.Node, Group]:
     return groups
 
 
-def _group_of_users(node: ir.Node, groups: dict[ir.Node, Group]) -> Group | None:
+def _group_of_users(node: ir.Node, groups: dict[ir.Node, Group], idle: Container[ir.Node]) -> Group | None:
     """The group whose chain alone reads the node's result, element for element."""
     value = node.outputs[0]
-    users = value.consumers()
+    users = [user for user in value.consumers() if user not in idle]
     group = groups.get(users[0]) if users else None
     if group is None or symbols_of(value) or facts(value).shape != facts(group.result).shape:
         return None
@@ -85,7 +86,7 @@ def make_formula(group: Group, scope: Scope) -> Formula:
 
     for index, node in enumerate(group.chain):
         operation = Operation(node)
-        expression = expressions.render(operation, [value and term(value) for value in node.inputs])
+        expression = expressions.render(operation, [None if value is None else term(value) for value in node.inputs])
         statements.append(f"const {compute_type(operation.output_dtype())} t{index} = {expression};")
         terms[node.outputs[0]] = f"t{index}"
     return Formula(tuple(operands), tuple(statements), terms[group.result])

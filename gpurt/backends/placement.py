@@ -5,7 +5,7 @@ from enum import Enum, auto
 import onnx_ir as ir
 
 from gpurt.graph.edit import is_port, subgraphs
-from gpurt.graph.facts import Operation, facts
+from gpurt.graph.facts import Operation, facts, symbols_of
 from gpurt.graph.inference import has_exact_shapes
 from gpurt.graph.shape_rules import RULES
 from gpurt.kernels_cuda import expressions
@@ -18,7 +18,7 @@ _MOST_ELEMENTWISE_INPUTS = 32  # A kernel's arguments are limited.
 class Where(Enum):
     KERNEL = auto()
     HOST = auto()
-    SIZES = auto()  # Its result follows from sizes alone, so it needs no step unless it is wanted as data.
+    SIZES = auto()  # It gets no step: its result follows from sizes alone, or only its shape is used.
 
 
 def place_nodes(graph: ir.Graph) -> dict[ir.Node, tuple[Where, str]]:
@@ -39,6 +39,11 @@ def place_nodes(graph: ir.Graph) -> dict[ir.Node, tuple[Where, str]]:
             places[node] = Where.KERNEL, ""
         if places[node][0] is not Where.KERNEL and not subgraphs(node):
             on_host.update(node.outputs)
+    for node in reversed(graph):
+        users = [user for value in node.outputs for user in value.consumers()]
+        is_needed = is_port(node) or not has_exact_shapes(node) or any(map(symbols_of, node.outputs))
+        if not is_needed and all(user in places and places[user][0] is Where.SIZES for user in users):
+            places[node] = Where.SIZES, ""
     return places
 
 

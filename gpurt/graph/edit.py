@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gpurt.graph.facts import constant
-from gpurt.graph.inference import infer_node
+from gpurt.graph.inference import has_exact_shapes, infer_node
 
 
 def subgraphs(node: ir.Node) -> dict[str, ir.Graph]:
@@ -41,7 +41,7 @@ def is_port(node: ir.Node) -> bool:
 
 
 def new_constant(array: np.ndarray | np.generic, name: str | None = None) -> ir.Value:
-    frozen = np.require(array, requirements="AC").view()
+    frozen = np.require(np.asarray(array), requirements=["A", "C"]).view()
     frozen.flags.writeable = False
     return ir.Value(name=name, const_value=ir.Tensor(frozen))
 
@@ -92,9 +92,18 @@ def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
     return node if node is not None and node.op_type in op_types else None
 
 
+def readers(value: ir.Value) -> list[ir.Node]:
+    """The nodes that need the value's elements, and not only sizes that are known without it."""
+    return [
+        user
+        for user in value.consumers()
+        if user.op_type not in ("Shape", "Size") or user.graph is not value.graph or not has_exact_shapes(user)
+    ]
+
+
 def only_user(value: ir.Value, *op_types: str) -> ir.Node | None:
     """The one node that reads the value, if it is in the same graph and of one of these types."""
-    users = value.consumers()
+    users = readers(value)
     return users[0] if len(users) == 1 and users[0].op_type in op_types and users[0].graph is value.graph else None
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpurt.graph.dims import Dim, ceil_div, maximum, minimum, static
+from gpurt.graph.dims import Dim, ceil_div, less, maximum, minimum, static
 from gpurt.graph.facts import Operation
 
 
@@ -60,6 +60,10 @@ def windows(operation: Operation) -> list[Window]:
             # A window that would start in the padding after the data is dropped.
             output = minimum(ceil_div(size + before + after - span, stride) + 1, ceil_div(size + before, stride))
         else:
-            output = (size + before + after - span) // stride + 1
+            slack = size + before + after - span
+            output = slack // stride + 1
+            if operation.op_type.endswith("Pool") and stride > 1:
+                # Paddle and ONNX Runtime round towards zero, which keeps one window that overhangs a small input.
+                output = maximum(output, minimum(less(-stride, slack), size))
         result.append(Window(size, kernel, stride, dilation, before, after, output))
     return result

@@ -1,11 +1,12 @@
 """Spells ops with the few that have kernels. Fusion puts the pieces together again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from gpurt.graph.edit import apply, replace, walk
+from gpurt.graph.edit import apply, insert, producer, replace, walk
 from gpurt.graph.facts import FLOATS, Operation
 from gpurt.graph.inference import has_exact_shapes
 
@@ -40,6 +41,38 @@ def _gemm(operation: Operation) -> ir.Value | None:
     if operation.has(2) and operation.attribute("beta", 1.0) != 0:
         result = apply(node, "Add", result, times(operation.value(2), "beta"))
     return result
+
+
+def _product_with_vector(operation: Operation) -> ir.Value | None:
+    node, (a, b) = operation.node, operation.node.inputs
+    if operation.rank(1) == 1:
+        column = apply(node, "Unsqueeze", b, np.array([1]))
+        product = insert(node, "MatMul", [a, column])
+        result = _product_with_vector(Operation(product)) or product.outputs[0]
+        return apply(node, "Squeeze", result, np.array([-1]))
+    if operation.rank(0) == 1:
+        row = apply(node, "Unsqueeze", a, np.array([0]))
+        return apply(node, "Squeeze", apply(node, "MatMul", row, b), np.array([-2]))
+    return None
+
+
+def _transpose_between_reshapes(operation: Operation) -> ir.Value | None:
+    """PyTorch flattens the batch axes of attention's keys to swap the last two. As one Transpose it needs no copy."""
+    swap = producer(operation.value(0), "Transpose")
+    flatten = producer(swap.inputs[0], "Reshape") if swap is not None else None
+    if swap is None or flatten is None or not has_exact_shapes(flatten):
+        return None
+    first = Operation(flatten)
+    before, between = first.shape(), first.output_shape()
+
+    def swapped(items: Sequence[Any]) -> list[Any]:
+        return [*items[:-2], *items[:-3:-1]]
+
+    if len(before) < 2 or before[-2:] != between[-2:] or list(operation.output_shape()) != swapped(before):
+        return None
+    if list(Operation(swap).attribute("perm", ())) != swapped(range(len(between))):
+        return None
+    return apply(operation.node, "Transpose", first.value(0), perm=swapped(range(len(before))))
 
 
 def _batch_normalization(operation: Operation) -> ir.Value | None:
@@ -78,5 +111,7 @@ _REWRITES: dict[str, Callable[[Operation], ir.Value | None]] = {
     "BatchNormalization": _batch_normalization,
     "CastLike": _cast_like,
     "Gemm": _gemm,
+    "Reshape": _transpose_between_reshapes,
+    "MatMul": _product_with_vector,
     **dict.fromkeys(("Conv", "ConvTranspose", "MaxPool", "AveragePool"), _as_two_dimensional),
 }

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gpurt.graph.dims import Shape
-from gpurt.graph.edit import apply, only_user, producer, redirect, scalar, walk
+from gpurt.graph.edit import apply, only_user, producer, readers, redirect, scalar, walk
 from gpurt.graph.facts import FLOAT32, FLOATS, Operation, facts
 from gpurt.graph.inference import has_exact_shapes
 
@@ -24,7 +24,7 @@ def fuse_attention(graph: ir.Graph) -> None:
 
 def _private_producer(value: ir.Value, *op_types: str) -> Operation | None:
     node = producer(value, *op_types)
-    return Operation(node) if node is not None and len(value.uses()) == 1 and has_exact_shapes(node) else None
+    return Operation(node) if node is not None and len(readers(value)) == 1 and has_exact_shapes(node) else None
 
 
 def _without_scale(value: ir.Value) -> tuple[ir.Value, float]:
@@ -46,8 +46,8 @@ def _product(scores: ir.Value) -> tuple[Operation, float] | None:
 
 def _without_nan_guard(weights: ir.Value) -> ir.Value:
     """Where(IsNaN(p), 0, p) zeroes a row that is wholly masked, which Attention does itself."""
-    users = {user.op_type: user for user in weights.consumers()}
-    if len(weights.uses()) == 2 and users.keys() == {"IsNaN", "Where"}:
+    users = {user.op_type: user for user in readers(weights)}
+    if len(readers(weights)) == 2 and users.keys() == {"IsNaN", "Where"}:
         condition, fill, kept = users["Where"].inputs
         result = users["Where"].outputs[0]
         if condition is users["IsNaN"].outputs[0] and scalar(fill) == 0 and kept is weights:

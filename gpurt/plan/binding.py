@@ -59,7 +59,8 @@ class Binder:
         dims += [requirement.holds for requirement in stretch.requirements]
         computed = list(dict.fromkeys(dim for dim in dims if isinstance(dim, Expression)))
         self._constants = list(dict.fromkeys(int(dim) for dim in dims if not isinstance(dim, Expression)))
-        slot: dict[Dim, int] = {dim: index for index, dim in enumerate((*computed, *self._constants))}
+        ordered: list[Dim] = [*computed, *self._constants]
+        slot = {dim: index for index, dim in enumerate(ordered)}
 
         self.symbols = sorted(symbols_in(computed), key=lambda symbol: symbol.serial)
         self._compute = compile_dims(self.symbols, computed)

@@ -27,7 +27,7 @@ def input_sizes(plan: Plan, shapes: Mapping[str, Sequence[int]]) -> Sizes:
     return {
         symbol: shapes[value.name][symbol.index]
         for value in plan.inputs
-        if value.name in shapes
+        if value.name is not None and value.name in shapes
         for symbol in symbols_of(value)
         if not symbol.is_element
     }

@@ -16,7 +16,7 @@ class Case:
     precisions: tuple[str, ...] = ("fp32",)
     gpu: int | None = None  # An emulated GPU other than the first. A real GPU runs the case as it is.
     host_ops: tuple[str, ...] = ()  # The ops expected to fall back to NumPy. Any other that does fails the case.
-    launches: int | None = None  # How many kernels the first size must take, where fusion is the point.
+    launches: int | None = None  # How many kernels it must take at its first precision, where fusion is the point.
     opset: int = 23
 
     def save(self, folder):

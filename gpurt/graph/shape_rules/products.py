@@ -1,6 +1,6 @@
 """Matrix products, attention and recurrent cells."""
 
-from gpurt.graph.dims import equal
+from gpurt.graph.dims import equal, product
 from gpurt.graph.facts import Facts, Operation, UnknownError
 from gpurt.graph.shape_rules.registry import agreed, broadcast_shapes, require_broadcast, require_shape, result, rule
 
@@ -15,6 +15,8 @@ def matmul(operation: Operation) -> Facts:
 
 @rule("Gemm")
 def gemm(operation: Operation) -> Facts:
+    if operation.rank() != 2:
+        raise UnknownError
     rows, left = operation.shape(0)[:: -1 if operation.attribute("transA") else 1]
     right, columns = operation.shape(1)[:: -1 if operation.attribute("transB") else 1]
     agreed(operation, [left, right], "as many columns on the left as rows on the right")
@@ -41,6 +43,8 @@ def attention(operation: Operation) -> Facts:
     _, heads, queries, _ = query
     operation.require(equal(heads % key[1], 0), "query heads that divide among the key heads")
     if operation.has(3):
+        if all(equal(product(operation.shape(3)[-1:]), size) == 0 for size in (1, key[2])):
+            raise UnknownError  # A mask that is to be padded.
         require_broadcast(operation, operation.shape(3), (batch, heads, queries, key[2]))
     merged = operation.rank() == 3
     return result(operation, [batch, queries, heads * value[3]] if merged else [batch, heads, queries, value[3]])

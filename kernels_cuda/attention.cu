@@ -1,0 +1,209 @@
+// softmax(scale * q k^T + mask) v, a tile of keys at a time, so that the scores stay in registers.
+// A warp takes 16 queries. Scores and results are laid out as `mma` gives them, for float32 too.
+#include "common.cuh"
+
+template <class T> struct Strided {
+    T* data;
+    i64 batch_stride, head_stride, row_stride, column_stride;
+    __device__ __forceinline__ T* matrix(i64 batch, i64 head) const { return data + batch * batch_stride + head * head_stride; }
+};
+
+// Rows of a head in shared memory. The 16 spare bytes put the same column of neighbouring rows in different banks.
+template <class T, int Width> struct Rows {
+    static constexpr int chunk = 16 / sizeof(T);
+    static constexpr int padded = ceil_div(Width, 16) * 16;
+    static constexpr int stride = padded + chunk;
+    T* data;
+
+    __device__ __forceinline__ T* at(int row, int column) const { return data + row * stride + column; }
+
+    // All that lies outside the matrix becomes zero.
+    template <int Count, int Threads, bool InChunks>
+    __device__ __forceinline__ void start_loading(const Strided<const T>& from, const T* matrix, i64 first, i64 end) const {
+        constexpr int step = InChunks ? chunk : 1, steps = padded / step;
+        for (int i = threadIdx.x; i < Count * steps; i += Threads) {
+            const int row = i / steps, column = i % steps * step;
+            const bool valid = first + row < end && column < Width;
+            const T* source = matrix + (first + row) * from.row_stride + column * (InChunks ? 1 : from.column_stride);
+            if constexpr (InChunks) {
+                copy_async16(at(row, column), valid ? source : matrix, valid);
+            } else {
+                *at(row, column) = valid ? *source : T{};
+            }
+        }
+    }
+};
+
+template <int Strips, class T, int Width>
+__device__ __forceinline__ void find_scores(float (&scores)[Strips][4], Rows<T, Width> queries, Rows<T, Width> keys) {
+    const int lane = threadIdx.x % 32;
+    if constexpr (is_float16<T>) {
+#pragma unroll
+        for (int column = 0; column < Rows<T, Width>::padded; column += 16) {
+            u32 q[4];
+            load_matrices(q, queries.at(lane % 16, column + lane / 16 * 8));
+#pragma unroll
+            for (int strip = 0; strip < Strips; strip += 2) {
+                u32 k[4];
+                load_matrices(k, keys.at(strip * 8 + lane / 16 * 8 + lane % 8, column + lane / 8 % 2 * 8));
+                mma<T>(scores[strip], q, {k[0], k[1]});
+                mma<T>(scores[strip + 1], q, {k[2], k[3]});
+            }
+        }
+    } else {
+#pragma unroll 2
+        for (int column = 0; column < Width; column += 4) {
+            const Vector<float, 4> q[2] = {load_vector<4>(queries.at(lane / 4, column)),
+                                           load_vector<4>(queries.at(lane / 4 + 8, column))};
+#pragma unroll
+            for (int j = 0; j < Strips * 2; ++j) {
+                const auto k = load_vector<4>(keys.at(j / 2 * 8 + lane % 4 * 2 + j % 2, column));
+#pragma unroll
+                for (int i = 0; i < 8; ++i) {
+                    float& score = scores[j / 2][i % 2 * 2 + j % 2];
+                    score = fmaf(q[i % 2][i / 2], k[i / 2], score);
+                }
+            }
+        }
+    }
+}
+
+template <int OutStrips, int Strips, class T, int Width>
+__device__ __forceinline__ void add_values(float (&sums)[OutStrips][4], const float (&weights)[Strips][4], Rows<T, Width> values) {
+    const int lane = threadIdx.x % 32;
+    if constexpr (is_float16<T>) {
+#pragma unroll
+        for (int strip = 0; strip < Strips; strip += 2) {
+            const float (&near)[4] = weights[strip], (&far)[4] = weights[strip + 1];
+            const u32 p[4] = {pack2<T>(near[0], near[1]), pack2<T>(near[2], near[3]), pack2<T>(far[0], far[1]),
+                              pack2<T>(far[2], far[3])};
+#pragma unroll
+            for (int out = 0; out < OutStrips; out += 2) {
+                u32 v[4];
+                load_matrices_transposed(v, values.at(strip * 8 + lane % 16, out * 8 + lane / 16 * 8));
+                mma<T>(sums[out], p, {v[0], v[1]});
+                mma<T>(sums[out + 1], p, {v[2], v[3]});
+            }
+        }
+    } else {
+        // A query's weights are spread over four lanes, which take turns to lend theirs.
+#pragma unroll 1
+        for (int turn = 0; turn < 4; ++turn) {
+#pragma unroll
+            for (int j = 0; j < Strips * 2; ++j) {
+                const float p[2] = {shuffle_xor(weights[j / 2][j % 2], turn), shuffle_xor(weights[j / 2][2 + j % 2], turn)};
+                const float* row = values.at(j / 2 * 8 + (lane % 4 ^ turn) * 2 + j % 2, lane % 4 * 2);
+#pragma unroll
+                for (int out = 0; out < ceil_div(Width, 8); ++out) {
+                    const auto v = load_vector<2>(row + out * 8);
+#pragma unroll
+                    for (int i = 0; i < 4; ++i) sums[out][i] = fmaf(p[i / 2], v[i % 2], sums[out][i]);
+                }
+            }
+        }
+    }
+}
+
+template <class Config>
+__global__ void __launch_bounds__(Config::warps * 32)
+    attention(const Strided<const typename Config::T> q, const Strided<const typename Config::T> k,
+              const Strided<const typename Config::T> v, const Strided<const typename Config::Mask> mask,
+              const Strided<typename Config::T> out, i64 heads, i64 heads_per_key_head, i64 query_count, i64 key_count) {
+    using T = typename Config::T;
+    using KeyRows = Rows<T, Config::key_width>;
+    using ValueRows = Rows<T, Config::value_width>;
+    constexpr int threads = Config::warps * 32, queries = Config::warps * 16, keys = Config::keys;
+    constexpr int strips = keys / 8, out_strips = ValueRows::padded / 8;
+    constexpr float log2_e = 1.44269504f;
+
+    const u32 tiles = ceil_div(query_count, queries), pair = blockIdx.x / tiles;
+    const u32 batch = pair / u32(heads), head = pair % u32(heads), key_head = head / u32(heads_per_key_head);
+    const i64 top = i64(blockIdx.x % tiles) * queries;
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const i64 my_query = top + warp * 16 + lane / 4;  // And the one 8 after it.
+    const i64 key_end = Config::is_causal ? min(key_count, top + queries) : key_count;
+
+    const KeyRows query_rows{reinterpret_cast<T*>(dynamic_shared())}, key_rows{query_rows.at(queries, 0)};
+    const ValueRows value_rows{key_rows.at(keys, 0)};
+    const T *key_matrix = k.matrix(batch, key_head), *value_matrix = v.matrix(batch, key_head);
+    if (key_end > 0) {
+        query_rows.template start_loading<queries, threads, Config::q_in_chunks>(q, q.matrix(batch, head), top, query_count);
+        key_rows.template start_loading<keys, threads, Config::k_in_chunks>(k, key_matrix, 0, key_count);
+    }
+    copy_async_commit();
+
+    float sums[out_strips][4] = {}, highest[2] = {-infinity(), -infinity()}, totals[2] = {};
+    for (i64 first = 0; first < key_end; first += keys) {
+        // Values arrive while the scores are found, and the next keys while the values are added.
+        copy_async_wait<0>();
+        __syncthreads();
+        value_rows.template start_loading<keys, threads, Config::v_in_chunks>(v, value_matrix, first, key_count);
+        copy_async_commit();
+        float scores[strips][4] = {};
+        find_scores(scores, KeyRows{query_rows.at(warp * 16, 0)}, key_rows);
+        copy_async_wait<0>();
+        __syncthreads();
+        if (first + keys < key_end)
+            key_rows.template start_loading<keys, threads, Config::k_in_chunks>(k, key_matrix, first + keys, key_count);
+        copy_async_commit();
+
+#pragma unroll
+        for (int row = 0; row < 2; ++row) {
+            const i64 query = min(my_query + row * 8, query_count - 1);
+            const int visible = min((Config::is_causal ? min(key_count, query + 1) : key_count) - first, (i64)keys);
+            float peak = highest[row];
+#pragma unroll
+            for (int j = 0; j < strips * 2; ++j) {
+                const int key = j / 2 * 8 + lane % 4 * 2 + j % 2;
+                float& score = scores[j / 2][row * 2 + j % 2];
+                score = key < visible ? score * Config::scale : -infinity();
+                if constexpr (Config::has_mask) {
+                    const auto* entries = mask.matrix(batch, head) + query * mask.row_stride + first * mask.column_stride;
+                    if (key < visible) {
+                        const auto entry = entries[key * (Config::mask_is_dense ? 1 : mask.column_stride)];
+                        if constexpr (is_same<typename Config::Mask, bool>) {
+                            score = entry ? score : -infinity();
+                        } else {
+                            score += convert<float>(entry);
+                        }
+                    }
+                }
+                peak = fmaxf(peak, score);
+            }
+            peak = warp_reduce<4>(peak, Maximum{});
+            // Subtracting comes before scaling, or a mask of the lowest float would overflow.
+            const float base = peak == -infinity() ? 0.0f : peak;
+            const float fade = fast_exp2((highest[row] - base) * log2_e);
+            highest[row] = peak;
+            totals[row] *= fade;
+#pragma unroll
+            for (int j = 0; j < strips * 2; ++j) {
+                float& score = scores[j / 2][row * 2 + j % 2];
+                score = fast_exp2((score - base) * log2_e);
+                totals[row] += score;
+            }
+#pragma unroll
+            for (int j = 0; j < out_strips * 2; ++j) sums[j / 2][row * 2 + j % 2] *= fade;
+        }
+        add_values(sums, scores, value_rows);
+    }
+
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+        const float total = warp_reduce<4>(totals[row], Sum{});
+        const float factor = total == 0 ? 0.0f : 1.0f / total;  // A query that may see no key gives zeros.
+        if (my_query + row * 8 >= query_count) continue;
+        T* to = out.matrix(batch, head) + (my_query + row * 8) * out.row_stride;
+#pragma unroll
+        for (int strip = 0; strip < out_strips; ++strip) {
+            const int column = strip * 8 + lane % 4 * 2;
+            const auto both = convert_vector<T>(Vector<float, 2>{sums[strip][row * 2] * factor, sums[strip][row * 2 + 1] * factor});
+            if constexpr (Config::value_width % 2 == 0) {
+                if (column < Config::value_width) store_vector(to + column, both);
+            } else {
+                if (column < Config::value_width) to[column] = both[0];
+                if (column + 1 < Config::value_width) to[column + 1] = both[1];
+            }
+        }
+    }
+}

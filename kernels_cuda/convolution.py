@@ -1,0 +1,121 @@
+"""Convolutions over images, plain and transposed, in channels-last layout."""
+
+import numpy as np
+
+from gpurt.graph.dims import Dim, at_most, product, static
+from gpurt.graph.facts import Operation
+from gpurt.graph.windows import Window, windows
+from gpurt.kernels_cuda import depthwise
+from gpurt.kernels_cuda.launcher import launcher, needs_floats
+from gpurt.kernels_cuda.matmul import multiply, packed_rows
+from gpurt.kernels_cuda.product import RUN, Product, chunk_elements, launch_product
+from gpurt.kernels_cuda.site import Site
+from gpurt.kernels_cuda.writer import Writer, make_writer
+from gpurt.plan.steps import Launch
+from gpurt.plan.tensors import TO_CHANNELS_LAST, Tensor
+
+_MOST_PIXELS = 2**30  # The kernels count pixels in 32 bits.
+
+
+def _declines(operation: Operation) -> str | None:
+    if operation.rank() != 4:
+        return "its kernel takes only lines and images"
+    if operation.constant(1) is None or operation.fixed(1).size == 0:
+        return "its weights are not a constant"
+    return needs_floats(operation)
+
+
+@launcher("Conv", "ConvTranspose", declines=_declines, takes_epilogue=True)
+def convolution(site: Site) -> list[Launch]:
+    weight, groups, sides = site.fixed(1), site.attribute("group", 1), windows(site)
+    x, out = _input_image(site), site.output()
+    formula = site.epilogue
+    if site.has(2):
+        bias = site.input(2)
+        formula = formula.with_bias(bias.view((out.shape[1], 1, 1), (bias.strides[0], 0, 0)))
+    for pixels in (x.shape, out.shape):
+        site.require(at_most(pixels[0] * product(pixels[2:]), _MOST_PIXELS), "at most 2^30 pixels in a batch")
+    if site.op_type == "Conv" and depthwise.suits(weight, groups, sides):
+        return depthwise.launch(site, x, weight, sides, formula, out)
+    writer = make_writer(formula, out, TO_CHANNELS_LAST, RUN)
+    if site.op_type == "ConvTranspose":
+        return _transposed(site, x, weight.reshape(groups, -1, *weight.shape[1:]), sides, writer)
+    if groups == 1 and all(side.kernel == side.stride == 1 and side.before == side.after == 0 for side in sides):
+        rows = packed_rows(site, weight[:, :, 0, 0], x.dtype)
+        return multiply(site, x.view((writer.rows, rows.shape[1]), (x.padded_channels, 1)), rows, writer)
+    by_group = weight.reshape(groups, 1, -1, *weight.shape[1:])
+    return _launch(site, x, by_group, sides, writer)
+
+
+def _input_image(site: Site) -> Tensor:
+    """The weights fix the channels, even where the input's shape leaves them open."""
+    x, weight = site.input(), site.fixed(1)
+    channels = weight.shape[0] if site.op_type == "ConvTranspose" else weight.shape[1] * site.attribute("group", 1)
+    if x.shape[1] != channels:
+        x = x.view((x.shape[0], channels, *x.shape[2:]), x.strides)
+    return site.scope.in_layout(x, channels_last=True)
+
+
+def _transposed(site: Site, x: Tensor, weight: np.ndarray, sides: list[Window], writer: Writer) -> list[Launch]:
+    """Output pixel `position * stride + phase` sums every stride-th tap from `phase` on, over inputs going back."""
+    groups, channels, filters = weight.shape[:3]
+    down, across = sides
+    taps = [-(-side.span // side.stride) for side in sides]
+    spread = np.zeros((groups, channels, filters, taps[0] * down.stride, taps[1] * across.stride), weight.dtype)
+    spread[..., : down.span : down.dilation, : across.span : across.dilation] = weight
+    phased = spread.reshape(groups, channels, filters, taps[0], down.stride, taps[1], across.stride)
+    flipped = phased.transpose(0, 4, 6, 2, 1, 3, 5)[..., ::-1, ::-1].reshape(groups, -1, filters, channels, *taps)
+    plain = []
+    for side, count in zip(sides, taps, strict=True):
+        first, last = side.before // side.stride, (side.before + side.output - 1) // side.stride
+        plain.append(Window(side.size, count, 1, 1, count - 1 - first, 0, last - first + 1))
+    return _launch(site, x, flipped, plain, writer, sides)
+
+
+def _merge_groups(weight: np.ndarray, chunk: int) -> np.ndarray:
+    """Joins groups, with zeros between them, until each starts on a chunk of channels and a run of filters."""
+    groups, phases, filters, channels, *window = weight.shape
+    divisors = (count for count in range(1, groups) if groups % count == 0)
+    count = next((each for each in divisors if each * channels % chunk == each * filters % RUN == 0), groups)
+    shape = (groups // count, phases, -(-count * filters // RUN) * RUN, -(-count * channels // chunk) * chunk, *window)
+    merged = np.zeros(shape, weight.dtype)
+    for index in range(count):
+        top, left = index * filters, index * channels
+        merged[:, :, top : top + filters, left : left + channels] = weight[index::count]
+    return merged
+
+
+def _launch(
+    site: Site, x: Tensor, weight: np.ndarray, sides: list[Window], writer: Writer, spread: list[Window] | None = None
+) -> list[Launch]:
+    """`weight` is [groups, phases, filters, channels, height, width]. `spread` is a transposed one's geometry."""
+    merged = _merge_groups(weight, chunk_elements(x.dtype))
+    groups, phases, filters, channels, *_ = merged.shape
+    down, across = sides
+    config = {
+        "channels": channels,
+        "filters": filters,
+        "pixel_stride": static(x.padded_channels),
+        "kernel_height": down.kernel,
+        "kernel_width": across.kernel,
+        "stride_down": down.stride,
+        "stride_across": across.stride,
+        "dilation_down": down.dilation,
+        "dilation_across": across.dilation,
+        "is_transposed": spread is not None,
+        "phases_down": spread[0].stride if spread else 1,
+        "phases_across": spread[1].stride if spread else 1,
+    }
+    rows = x.shape[0] * down.output * across.output
+    cropping: list[Dim] = [0] * 4
+    if spread:
+        cropping = [*(side.output for side in spread), *(side.before % side.stride for side in spread)]
+    arguments = (
+        x,
+        site.weight(np.moveaxis(merged, 3, -1).astype(x.dtype)),
+        *(rows, down.size, across.size, down.output, across.output, down.before, across.before),
+        *cropping,
+    )
+    depth = down.kernel * across.kernel * channels
+    problem = Product("convolution", config, arguments, x.dtype, groups, rows, phases * filters, depth)
+    return launch_product(site, problem, writer)

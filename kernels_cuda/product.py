@@ -1,0 +1,127 @@
+"""Chooses the tiles of a product (see product.cuh). Each gets a large and a small one, and the size picks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpurt.graph.dims import Dim, at_most, bounds, ceil_div, less, maximum, minimum
+from gpurt.graph.facts import FLOAT32
+from gpurt.kernels_cuda.launcher import TypeName, kernel
+from gpurt.kernels_cuda.site import Site
+from gpurt.kernels_cuda.writer import Writer
+from gpurt.plan.steps import Argument, Launch
+
+RUN = 8  # The columns that a thread stores at once.
+CHUNK_BYTES = 16
+_MOST_SPLITS = 8
+_FEWEST_STEPS_PER_SPLIT = 4  # With fewer, adding up the parts costs more than it saves.
+_DEEP_BYTES = 1024  # Of a row. From here on arithmetic, not memory, bounds a product.
+_LARGEST_INDEX = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Product:
+    """`family` names the file and its kernel, which takes `arguments` as its problem."""
+
+    family: str
+    config: Mapping[str, bool | int]
+    arguments: Sequence[Argument]
+    dtype: np.dtype
+    batches: Dim
+    rows: Dim
+    columns: Dim
+    depth: Dim
+
+
+@dataclass(frozen=True)
+class _Tile:
+    rows: int
+    columns: int
+    warps_down: int
+    warps_across: int
+    stages: int
+    resident_blocks: int = 1  # What the compiler must leave registers for.
+
+    def count(self, product: Product) -> Dim:
+        return product.batches * ceil_div(product.rows, self.rows) * ceil_div(product.columns, self.columns)
+
+
+def chunk_elements(dtype: np.dtype) -> int:
+    return CHUNK_BYTES // dtype.itemsize
+
+
+def _large_tile(product: Product, tensor_cores: bool) -> _Tile:
+    columns, width = product.columns, 128
+    if isinstance(columns, int):  # Each further tile across reads a again, which costs about as much as 32 columns.
+        width = min((128, 96, 64, 32), key=lambda each: -(-columns // each) * (each + 32))
+    if width < 128:
+        return _Tile(128, width, 4, 1, stages=3)
+    is_deep = bounds(product.depth)[1] * product.dtype.itemsize >= _DEEP_BYTES
+    # Four large warps read shared memory least. Eight smaller ones hide the epilogue's latency better.
+    return _Tile(128, 128, 2, 2 if tensor_cores and is_deep else 4, stages=3, resident_blocks=2)
+
+
+def _small_tile(product: Product) -> _Tile:
+    return _Tile(64, 32, 4, 1, stages=4) if bounds(product.columns)[1] <= 32 else _Tile(64, 64, 2, 2, stages=4)
+
+
+def _chunks_per_step(product: Product) -> int:
+    """Half steps, where whole ones would be much padding."""
+    if not isinstance(product.depth, int):
+        return 8
+    chunks = product.depth // chunk_elements(product.dtype)
+    return 4 if chunks < 32 and 0 < chunks % 8 <= 4 else 8
+
+
+def launch_product(site: Site, product: Product, writer: Writer) -> list[Launch]:
+    target = site.target
+    site.require(at_most(product.depth, _LARGEST_INDEX // 2), "fewer than 2^30 terms in each sum")
+    tensor_cores = product.dtype != FLOAT32 or target.allows_tf32
+    chunks = _chunks_per_step(product)
+    steps = ceil_div(product.depth, chunks * chunk_elements(product.dtype))
+    large, small = _large_tile(product, tensor_cores), _small_tile(product)
+    leaves_gpu_idle = less(large.count(product), target.multiprocessors)
+    spare = target.multiprocessors // maximum(small.count(product), 1)
+    splits = maximum(minimum(minimum(spare, steps // _FEWEST_STEPS_PER_SPLIT), _MOST_SPLITS), 1)
+
+    launches: list[Launch] = []
+    for tile, when, parts in ((small, leaves_gpu_idle, splits), (large, 1 - leaves_gpu_idle, 1)):
+        if when == 0:
+            continue
+        stage_bytes = (tile.rows + tile.columns) * chunks * CHUNK_BYTES
+        stages = min(tile.stages, target.max_shared_bytes // stage_bytes) if target.capability >= (8, 0) else 2
+        source = kernel(
+            f"{product.family}.cu",
+            product.family,
+            writer.source,
+            Writer=TypeName("GeneratedWriter"),
+            T=product.dtype,
+            tensor_cores=tensor_cores,
+            is_batched=product.batches != 1,
+            may_split=parts != 1,
+            tile_rows=tile.rows,
+            tile_columns=tile.columns,
+            warps_down=tile.warps_down,
+            warps_across=tile.warps_across,
+            resident_blocks=tile.resident_blocks,
+            chunks=chunks,
+            stages=stages,
+            **product.config,
+        )
+        scratch: list[Argument] = [None, None]
+        if parts != 1:
+            scratch[0] = site.workspace("partial products", FLOAT32, target.multiprocessors * 64 * 64)
+            scratch[1] = site.workspace("arrivals at a tile", np.dtype(np.uint32), target.multiprocessors)
+        launches.append(
+            Launch(
+                source,
+                (tile.count(product), parts),
+                32 * tile.warps_down * tile.warps_across,
+                (*product.arguments, *writer.arguments, *scratch),
+                shared_bytes=int(min(stages, bounds(steps)[1])) * stage_bytes,
+                when=when,
+                is_alternative=bool(launches),
+            )
+        )
+    return launches
