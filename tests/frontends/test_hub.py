@@ -1,24 +1,23 @@
 """hf:// addresses."""
 
+import shutil
 import sys
 
 import pytest
 
 import gpurt
 from gpurt.frontends import read_model
-from tests.frontends.mock_hub import MockHub
 from tests.frontends.onnx_models import assert_is_linear, linear, save, save_external
+from tests.frontends.paddle_cases import assert_loads_as_in_paddle
 
 
 @pytest.fixture
-def hub(tmp_path, monkeypatch):
-    hub = MockHub(tmp_path)
-    monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
-    repository = hub.remote / "owner/name"
+def hub(empty_hub):
+    repository = empty_hub.remote / "owner/name"
     save_external(linear(), repository / "onnx/model.onnx")
     save(linear(), repository / "onnx/model_int8.onnx")
     (repository / "config.json").write_text("{}")
-    return hub
+    return empty_hub
 
 
 @pytest.mark.parametrize("within", ["", "/", "/onnx", "/onnx/model", "/onnx/model.onnx"])
@@ -30,6 +29,17 @@ def test_only_the_model_and_its_weights_are_fetched(hub, within):
 def test_named_variant(hub):
     assert_is_linear("hf://owner/name/onnx/model_int8.onnx")
     assert hub.downloads == ["onnx/model_int8.onnx"]
+
+
+def test_paddle_model(empty_hub, recogniser):
+    shutil.copytree(recogniser, empty_hub.remote / "owner/paddle")
+    assert_loads_as_in_paddle(recogniser, "hf://owner/paddle")
+    assert empty_hub.downloads[1:] == ["inference.pdiparams"]
+
+
+def test_paddle_model_with_a_file_for_each_parameter(empty_hub, paddle_cases):
+    folder = shutil.copytree(paddle_cases / "2.6.2/OneFileEach", empty_hub.remote / "owner/paddle")
+    assert_loads_as_in_paddle(folder, "hf://owner/paddle")
 
 
 def test_offline_loads_what_was_fetched_before(hub):

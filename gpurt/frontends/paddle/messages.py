@@ -35,7 +35,7 @@ _MESSAGES = {
     "DenseTensorDesc": {"tensor": (1, "TensorDesc")},
     "VarType": {"kind": (1, "int32"), "dense": (3, "DenseTensorDesc"), "array": (4, "DenseTensorDesc")},
     "VarDesc": {"name": (1, "string"), "type": (2, "VarType"), "persistable": (3, "bool")},
-    "BlockDesc": {"variables": (3, "*VarDesc"), "ops": (4, "*OpDesc")},
+    "BlockDesc": {"index": (1, "int32"), "parent": (2, "int32"), "variables": (3, "*VarDesc"), "ops": (4, "*OpDesc")},
     "ProgramDesc": {"blocks": (1, "*BlockDesc")},
 }
 

@@ -54,7 +54,7 @@ class _Reader:
         message = self._unread.pop(index)
         operations = []
         for variable in message.variables:
-            kind, name = variable.type.kind, variable.name
+            kind, name = variable.type.kind, _name(variable.name)
             if kind not in (_TENSOR, _TENSOR_ARRAY) or name in self._variables:
                 continue
             tensor = variable.type.dense.tensor if kind == _TENSOR else variable.type.array.tensor
@@ -77,9 +77,9 @@ class _Reader:
             field = _ATTRIBUTE_FIELDS[attribute.type]
             value = _plain(getattr(attribute, field))
             if field in ("variable", "variables"):
-                inputs[attribute.name] = [value] if field == "variable" else value
+                inputs[_name(attribute.name)] = [value] if field == "variable" else value
             else:
-                attributes[attribute.name] = value
+                attributes[_name(attribute.name)] = value
         if message.type == "while":
             body = self._block(attributes["sub_block"])
             body.results = inputs["Condition"][:1]
@@ -88,11 +88,18 @@ class _Reader:
             return Operation("if", {0: inputs["Cond"]}, {}, blocks=[self._block(attributes["sub_block"]), Block()])
         if message.type == "write_to_array":
             inputs["Array"] = outputs["Out"]
-        return Operation(message.type, inputs, outputs, attributes)
+        return Operation(_name(message.type), inputs, outputs, attributes)
 
 
 def _slots(messages: Any) -> Slots:
-    return {slot.name: list(slot.variables) for slot in messages if slot.variables}
+    return {_name(slot.name): list(map(_name, slot.variables)) for slot in messages if slot.variables}
+
+
+def _name(field: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    if isinstance(field, bytes):
+        raise ValueError(f"the name {field!r} is not text")
+    return field
 
 
 def _plain(value: Any) -> Any:

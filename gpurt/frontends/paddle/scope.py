@@ -126,6 +126,10 @@ class Site:
         """The length of a first result that is a list."""
         return self.declared_result.length or len(self.result_names)
 
+    def is_read(self, result: int) -> bool:
+        names = _result_names(self.operation, LOWERINGS[self.program.dialect, self.operation.type], result)
+        return any(self.scope.reads[name] for name in names)
+
     def result_may_have_any_rank(self) -> bool:
         """Whether the result reaches the model's outputs through ops that are indifferent to rank."""
         operations = self.program.main.operations

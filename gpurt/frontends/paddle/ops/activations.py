@@ -2,7 +2,7 @@
 
 from onnx_ir import Value
 
-from gpurt.frontends.paddle.builder import Builder, rank
+from gpurt.frontends.paddle.builder import END, Builder, Unsupported, rank
 from gpurt.frontends.paddle.layout import per_channel
 from gpurt.frontends.paddle.registry import choose, lowering
 
@@ -119,3 +119,22 @@ def softmax(graph: Builder, x: Value, *, axis: int = -1) -> Value:
 @lowering("log_softmax", any_rank=True)
 def log_softmax(graph: Builder, x: Value, *, axis: int = -1) -> Value:
     return graph.op("LogSoftmax", x, axis=axis)
+
+
+@lowering("pir:rrelu", any_rank=True)
+def randomized_relu(graph: Builder, x: Value, *, lower: float, upper: float, is_test: bool = False) -> Value:
+    if not is_test:
+        raise Unsupported("random slopes, as in training (call `eval()` before exporting)")
+    return graph.op("LeakyRelu", x, alpha=(lower + upper) / 2)
+
+
+@lowering("maxout")
+def maxout(graph: Builder, x: Value, *, groups: int, axis: int = 1) -> Value:
+    return graph.op("Max", *(graph.op("Slice", x, [first], [END], [axis], [groups]) for first in range(groups)))
+
+
+@lowering("pir:swiglu")
+def swiglu(graph: Builder, x: Value, y: Value | None = None) -> Value:
+    if y is None:
+        x, y = graph.ops("Split", 2, x, axis=-1, num_outputs=2)
+    return graph.multiply(swish(graph, x), y)

@@ -7,9 +7,12 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType, Value
 
-from gpurt.frontends.paddle.builder import Builder, Integers, Unsupported, dtype_of, open_shape, rank
+from gpurt.frontends.paddle.builder import Builder, Integers, Unsupported, dtype_of, known, open_shape, rank
 from gpurt.frontends.paddle.registry import lowering
 from gpurt.frontends.paddle.scope import Site
+
+# What Paddle's Python front end stores in a variable that the source had not yet assigned.
+_UNASSIGNED = np.float32(1.77113e27)
 
 
 def _side_effects(site: Site) -> list[str]:
@@ -30,12 +33,32 @@ def _placeholder(graph: Builder, dtype: DataType | None, count: int) -> Value:
     return graph.constant(np.zeros([0] * count), dtype or DataType.FLOAT)
 
 
+def _is_unassigned(value: Value) -> bool:
+    array = known(value)
+    return array is not None and array.size == 1 and array.dtype.kind == "f" and np.float32(array.item()) == _UNASSIGNED
+
+
+def _stand_in(graph: Builder, value: Value | None, like: Value | None) -> Value:
+    """`value` if it is set, or else a placeholder with the type and rank of `like`."""
+    if value is not None and not (like is not None and _is_unassigned(value)):
+        return value
+    if like is not None and isinstance(like.type, ir.SequenceType):
+        return graph.op("SequenceEmpty", dtype=int(dtype_of(like)))
+    return _placeholder(graph, None, 0) if like is None else _placeholder(graph, like.dtype, _rank_of([like]) or 0)
+
+
 def _rank_of(values: Sequence[Value]) -> int | None:
     ranks = {len(value.shape) for value in values if value.shape is not None}
     return ranks.pop() if len(ranks) == 1 else None
 
 
-def _branch(graph: Builder, condition: Value, branches: Sequence[ir.Graph], results: list[list[Value]]) -> list[Value]:
+def _branch(
+    graph: Builder, condition: Value, branches: Sequence[ir.Graph], found: Sequence[Sequence[Value | None]]
+) -> list[Value]:
+    results = [
+        [_stand_in(graph, value, other) for value, other in zip(own, others, strict=True)]
+        for own, others in zip(found, reversed(found), strict=True)
+    ]
     for branch, values in zip(branches, results, strict=True):
         graph.close(branch, values)
     if not results[0]:
@@ -60,13 +83,7 @@ def branch(graph: Builder, condition: Value, *, site: Site) -> tuple[Value, ...]
             scope.run(block)
         graph.prefix = prefix
         found.append([scope.tensor(name) if name in scope.values else None for name in block.results + effects])
-    results: list[list[Value]] = [[], []]
-    for pair in zip(*found, strict=True):
-        given = pair[0] or pair[1]
-        filler = _placeholder(graph, given and given.dtype, (given and _rank_of([given])) or 0)
-        for values, value in zip(results, pair, strict=True):
-            values.append(value or filler)
-    outputs = _branch(graph, condition, branches, results)
+    outputs = _branch(graph, condition, branches, found)
     count = len(outputs) - len(effects)
     site.scope.values.update(zip(effects, outputs[count:], strict=True))
     return tuple(outputs[:count])
@@ -104,6 +121,10 @@ def loop(graph: Builder, condition: Value, *, elements: list[Value] | None = Non
         graph.close(body, [graph.scalar(again, DataType.BOOL), *results])
     if not initial:
         return ()
+    for position, (inner, result) in enumerate(zip(carried, results, strict=True)):
+        if _is_unassigned(initial[position]) and not inner.uses():
+            initial[position] = _stand_in(graph, None, result)
+            inner.type, inner.shape = result.type, open_shape(_rank_of([result]))
     outputs = graph.ops("Loop", len(initial), None, graph.scalar(condition, DataType.BOOL), *initial, body=body)
     for output, inner, result in zip(outputs, carried, results, strict=True):
         if inner.type != result.type:
@@ -117,8 +138,21 @@ def loop(graph: Builder, condition: Value, *, elements: list[Value] | None = Non
 
 
 @lowering("create_array")
-def create_array(graph: Builder, *, dtype: DataType) -> Value:
-    return graph.op("SequenceEmpty", dtype=int(dtype))
+def create_array(graph: Builder, *, dtype: DataType | None, site: Site) -> Value:
+    return graph.op("SequenceEmpty", dtype=int(_first_written_type(site) or dtype or DataType.FLOAT))
+
+
+def _first_written_type(site: Site) -> DataType | None:
+    """An array made from a Python list declares no type, or float32 whatever it will hold."""
+    names = set(site.result_names)
+    for operation in site.program.main.walk():
+        inputs = operation.inputs
+        if operation.type == "while":
+            pairs = zip(inputs.get("elements", ()), operation.blocks[0].arguments, strict=True)
+            names.update([inner for outer, inner in pairs if outer in names])
+        elif operation.type in ("array_write", "write_to_array") and (inputs.get(0) or inputs["Array"])[0] in names:
+            return site.scope.declared((inputs.get(1) or inputs["X"])[0]).dtype
+    return None
 
 
 @lowering("desc:lod_array_length pir:array_length")

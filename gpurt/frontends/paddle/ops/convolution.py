@@ -119,3 +119,17 @@ def unfold(
             patches.append(graph.op("Slice", x, starts, ends, [2, 3], strides))
     stacked = graph.reshape(graph.stack(patches, 2), [0, 0, 0, -1])
     return graph.reshape(stacked, [0, -1, graph.length(stacked, 3)])
+
+
+@lowering("fold")
+def fold(
+    graph: Builder,
+    x: Value,
+    *,
+    output_sizes: Sequence[int],
+    kernel_sizes: Sequence[int],
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    dilations: Sequence[int],
+) -> Value:
+    return graph.op("Col2Im", x, output_sizes, kernel_sizes, strides=strides, pads=paddings, dilations=dilations)

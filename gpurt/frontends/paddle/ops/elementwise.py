@@ -180,25 +180,6 @@ def reciprocal_square_root(graph: Builder, x: Value) -> Value:
     return graph.op("Reciprocal", graph.op("Sqrt", x))
 
 
-@lowering("log2", any_rank=True)
-def log2(graph: Builder, x: Value) -> Value:
-    return graph.divide(graph.op("Log", x), math.log(2))
-
-
-@lowering("log10", any_rank=True)
-def log10(graph: Builder, x: Value) -> Value:
-    return graph.divide(graph.op("Log", x), math.log(10))
-
-
-@lowering("log1p", any_rank=True)
-def log1p(graph: Builder, x: Value) -> Value:
-    # Scaling by x over what the sum really kept of it restores the digits that 1 + x loses.
-    total = graph.add(x, 1.0)
-    kept = graph.subtract(total, 1.0)
-    correction = graph.op("Where", graph.op("Equal", x, kept), 1.0, graph.divide(x, kept))
-    return graph.op("Where", graph.op("Equal", kept, 0.0), x, graph.multiply(graph.op("Log", total), correction))
-
-
 def round_half_away(graph: Builder, x: Value) -> Value:
     tie = graph.op("Equal", graph.subtract(x, graph.op("Floor", x)), 0.5)
     return graph.op("Where", tie, graph.add(x, graph.multiply(graph.op("Sign", x), 0.5)), graph.op("Round", x))

@@ -83,13 +83,17 @@ def strided_slice(
     decrease_axis: Sequence[int] = (),
     site: Site,
 ) -> Value:
-    ends = graph.integers(_last_ends(graph, axes, starts, ends, decrease_axis))
-    steps = known(graph.integers(strides))
-    if site.program.dialect == "desc" and (steps is None or (steps < 0).any()):
-        # Going backwards, Paddle 2 reads an end of -1 as "past the first element".
-        backwards = graph.op("Less", graph.integers(strides), 0)
-        ends = graph.op("Where", graph.op("And", backwards, graph.op("Equal", ends, -1)), -END, ends)
+    ends = _backward_ends(graph, _last_ends(graph, axes, starts, ends, decrease_axis), strides, site)
     return graph.squeeze(_cut(graph, input, axes, starts, ends, strides), decrease_axis)
+
+
+def _backward_ends(graph: Builder, ends: Integers, steps: Integers, site: Site) -> Integers:
+    """Going backwards, Paddle 2 reads an end of -1 as "past the first element"."""
+    given = known(graph.integers(steps))
+    if site.program.dialect != "desc" or (given is not None and (given > 0).all()):
+        return ends
+    backwards, lasts = graph.op("Less", graph.integers(steps), 0), graph.integers(ends)
+    return graph.op("Where", graph.op("And", backwards, graph.op("Equal", lasts, -1)), -END, lasts)
 
 
 def _positions(graph: Builder, x: Value) -> Value:
@@ -127,11 +131,12 @@ def set_value(
     fp16_values: Sequence[float] = (),
     fp32_values: Sequence[float] = (),
     fp64_values: Sequence[float] = (),
+    site: Site,
 ) -> Value:
     if tensor is None:
         elements = values or bool_values or int32_values or int64_values or fp16_values or fp32_values or fp64_values
         tensor = graph.constant(np.reshape(elements, shape), dtype_of(input))
-    ends = _last_ends(graph, axes, starts, ends, decrease_axes)
+    ends = _backward_ends(graph, _last_ends(graph, axes, starts, ends, decrease_axes), steps, site)
     positions = graph.squeeze(_cut(graph, _positions(graph, input), axes, starts, ends, steps), decrease_axes)
     # An index None at place p comes before axis p of the input, less the axes that single indices removed.
     new_axes = [place - sum(axis < place for axis in decrease_axes) + index for index, place in enumerate(none_axes)]
@@ -151,9 +156,12 @@ def set_to_attribute(
     none_axes: Sequence[int],
     shape: Sequence[int],
     values: Sequence[float],
+    site: Site,
 ) -> Value:
     tensor = graph.constant(np.reshape(values, shape), dtype_of(x))
-    return set_value(graph, x, tensor, starts, ends, steps, axes=axes, decrease_axes=decrease_axes, none_axes=none_axes)
+    return set_value(
+        graph, x, tensor, starts, ends, steps, axes=axes, decrease_axes=decrease_axes, none_axes=none_axes, site=site
+    )
 
 
 @lowering("gather", ignored="overwrite")
@@ -240,9 +248,19 @@ def nonzero(graph: Builder, condition: Value) -> Value:
     return result
 
 
-@lowering("repeat_interleave", aliases={"axis": "dim"}, ignored="output_size")
-def repeat_interleave(graph: Builder, x: Value, *, repeats: int, axis: int) -> Value:
-    sources = graph.divide(graph.count_to(graph.multiply(graph.length(x, axis), repeats)), repeats)
+@lowering(
+    "repeat_interleave pir:repeat_interleave_with_tensor_index",
+    aliases={"repeats": "RepeatsTensor", "axis": "dim"},
+    ignored="output_size",
+)
+def repeat_interleave(graph: Builder, x: Value, repeats: int | Value, *, axis: int) -> Value:
+    if isinstance(repeats, Value):
+        counts = graph.integers(repeats)
+        places = graph.unsqueeze(graph.count_to(graph.op("ReduceSum", counts)), [1])
+        passed = graph.op("GreaterOrEqual", places, graph.op("CumSum", counts, np.int64(0)))
+        sources = graph.op("ReduceSum", graph.cast(passed, DataType.INT64), [1], keepdims=0)
+    else:
+        sources = graph.divide(graph.count_to(graph.multiply(graph.length(x, axis), repeats)), repeats)
     return graph.op("Gather", x, sources, axis=positive_axis(axis, x))
 
 
@@ -280,3 +298,18 @@ def sequence_mask(graph: Builder, x: Value, max_len: Scalar = -1, *, out_dtype: 
     if (given := known(limit)) is not None and given < 0:
         limit = graph.op("ReduceMax", lengths, keepdims=0)
     return graph.cast(graph.op("Less", graph.count_to(limit), graph.unsqueeze(lengths, [-1])), out_dtype)
+
+
+@lowering("desc:crop_tensor pir:crop", aliases={"shape": "Shape ShapeTensor", "offsets": "Offsets OffsetsTensor"})
+def crop(graph: Builder, x: Value, shape: Integers, offsets: Integers) -> Value:
+    starts, sizes = graph.integers(offsets), graph.integers(shape)
+    ends = graph.op("Where", graph.op("Equal", sizes, -1), END, graph.add(starts, sizes))
+    return _cut(graph, x, range(rank(x)), starts, ends)
+
+
+@lowering("index_add")
+def index_add(graph: Builder, x: Value, index: Value, add_value: Value, *, axis: int = 0) -> Value:
+    sums = scatter_nd_add(
+        graph, graph.move_axis(x, axis, 0), graph.unsqueeze(index, [1]), graph.move_axis(add_value, axis, 0)
+    )
+    return graph.move_axis(sums, 0, axis)

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 from onnx_ir import DataType, Value
 
-from gpurt.frontends.paddle.builder import Builder, Integers, Unsupported, known, open_shape, rank
+from gpurt.frontends.paddle.builder import Builder, Integers, Unsupported, known, known_integers, open_shape, rank
 from gpurt.frontends.paddle.layout import channels_first, restore_format
 from gpurt.frontends.paddle.registry import choose, lowering
 from gpurt.frontends.paddle.scope import Site
@@ -14,7 +14,10 @@ from gpurt.frontends.paddle.scope import Site
 _MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 
 
-@lowering(" ".join(f"{name}_interp desc:{name}_interp_v2" for name in _MODES), aliases={"scale_tensor": "Scale"})
+@lowering(
+    " ".join(f"{name}_interp desc:{name}_interp_v2" for name in _MODES),
+    aliases={"scale_tensor": "Scale", "listed_scale": "scale"},
+)
 def interpolate(
     graph: Builder,
     x: Value,
@@ -23,7 +26,7 @@ def interpolate(
     scale_tensor: Value | None = None,
     *,
     interp_method: str,
-    scale: Sequence[float] = (),
+    listed_scale: Sequence[float] = (),
     out_d: int = -1,
     out_h: int = -1,
     out_w: int = -1,
@@ -38,8 +41,11 @@ def interpolate(
     centred = choose("align_mode", align_mode, {0: True, 1: False})
     if align_corners:
         transformation = "align_corners"
-    elif mode == "cubic" or (mode == "linear" and centred):
+    elif mode == "cubic":
         transformation = "half_pixel"
+    elif mode == "linear" and centred:
+        # It differs from half_pixel in taking the first pixel, and not the middle, for an axis resized to 1.
+        transformation = "pytorch_half_pixel"
     else:
         transformation = "asymmetric"
     rounding = "round_prefer_ceil" if align_corners else "floor"
@@ -47,8 +53,8 @@ def interpolate(
     attributes |= {"nearest_mode": rounding} if mode == "nearest" else {}
 
     factors = scale_tensor
-    if factors is None and scale and min(scale) > 0:
-        factors = graph.constant(scale, DataType.FLOAT)
+    if factors is None and listed_scale and min(listed_scale) > 0:
+        factors = graph.constant(listed_scale, DataType.FLOAT)
     sizes = size_tensor or out_size
     if not sizes and factors is None:
         sizes = [out_d, out_h, out_w][-count:]
@@ -72,7 +78,11 @@ def interpolate(
             if from_sizes:
                 sizes = graph.multiply(graph.cast(graph.shape(x, 2), DataType.FLOAT), spread)
     if sizes:
-        result = graph.op("Resize", x, None, None, graph.integers(graph.shape(x, 0, 2), sizes), **attributes)
+        if mode == "cubic" and not align_corners and 1 in (known_integers(sizes) or ()):
+            raise Unsupported("bicubic resizing to a single row or column")
+        # ONNX's inference takes a vector of unknown length for an empty one.
+        target = graph.reshape(graph.integers(graph.shape(x, 0, 2), sizes), [rank(x)])
+        result = graph.op("Resize", x, None, None, target, **attributes)
     else:
         result = graph.op("Resize", x, None, scales, **attributes)
     result.shape = result.shape or open_shape(rank(x))

@@ -2,7 +2,8 @@
 
 from onnx_ir import Value
 
-from gpurt.frontends.paddle.builder import Builder, rank
+from gpurt.frontends.paddle.builder import Builder, dtype_of, open_shape, rank
+from gpurt.frontends.paddle.loops import repeat
 from gpurt.frontends.paddle.registry import lowering
 
 
@@ -48,3 +49,35 @@ def dot(graph: Builder, x: Value, y: Value) -> Value:
 @lowering("einsum")
 def einsum(graph: Builder, operands: list[Value], *, equation: str) -> Value:
     return graph.op("Einsum", *operands, equation=equation)
+
+
+@lowering("desc:bilinear_tensor_product pir:bilinear")
+def bilinear(graph: Builder, x: Value, y: Value, weight: Value, bias: Value | None = None) -> Value:
+    products = graph.transpose(dot(graph, graph.op("MatMul", x, weight), y), [1, 0])
+    return products if bias is None else graph.add(products, bias)
+
+
+@lowering("inverse")
+def inverse(graph: Builder, input: Value) -> Value:
+    """Gauss-Jordan elimination. Each column's pivot is its largest element among the rows not yet used."""
+    dtype, side = dtype_of(input), graph.length(input, -1)
+    rows = graph.unsqueeze(graph.count_to(side), [1])
+    identity = graph.cast(graph.op("Equal", rows, graph.count_to(side)), dtype)
+    table = graph.op("Concat", input, graph.op("Expand", identity, graph.shape(input)), axis=-1)
+
+    def eliminate(index: Value, table: Value) -> list[Value]:
+        def column_of(matrix: Value) -> Value:
+            return graph.op("Gather", matrix, graph.integers(index), axis=-1)
+
+        def row_of(flags: Value) -> Value:
+            return graph.op("ReduceSum", graph.op("Where", flags, table, 0.0), [-2])
+
+        sizes = graph.op("Where", graph.op("Less", rows, index), -1.0, graph.op("Abs", column_of(table)))
+        is_pivot, is_here = graph.op("Equal", rows, graph.op("ArgMax", sizes, axis=-2)), graph.op("Equal", rows, index)
+        pivot = row_of(is_pivot)
+        pivot = graph.divide(pivot, column_of(pivot))
+        swapped = graph.op("Where", is_pivot, row_of(is_here), table)
+        return [graph.op("Where", is_here, pivot, graph.subtract(swapped, graph.multiply(column_of(swapped), pivot)))]
+
+    table.shape = open_shape(rank(input))
+    return graph.slice(repeat(graph, side, [table], eliminate)[0], -1, side)

@@ -96,3 +96,12 @@ def affine_channel(graph: Builder, x: Value, scale: Value, bias: Value, *, data_
 @lowering("desc:norm")
 def l2_normalize(graph: Builder, x: Value, *, axis: int, epsilon: float = 1e-10) -> Value:
     return graph.divide(x, graph.op("Sqrt", graph.add(graph.op("ReduceSumSquare", x, [axis]), epsilon)))
+
+
+@lowering("desc:lrn")
+def local_response_norm(
+    graph: Builder, x: Value, *, n: int, k: float, alpha: float, beta: float, data_format: str = "NCHW"
+) -> Value:
+    # ONNX divides alpha by the window's size, and Paddle does not.
+    result = graph.op("LRN", channels_first(graph, x, data_format), size=n, bias=k, alpha=alpha * n, beta=beta)
+    return restore_format(graph, result, data_format)

@@ -1,13 +1,15 @@
 """Pooling."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from onnx_ir import Value
+from onnx_ir import DataType, Value
 
 from gpurt.frontends.paddle.builder import Builder, Integers, Unsupported, dtype_of, known_integers, rank
 from gpurt.frontends.paddle.layout import channels_first, padding, restore_format, same_padding
 from gpurt.frontends.paddle.registry import choose, lowering
+from gpurt.frontends.paddle.scope import Site
 
 
 @lowering("pool2d pool3d", aliases={"kernel_size": "ksize"})
@@ -47,6 +49,7 @@ def pool(
 @lowering(
     "max_pool2d_with_index max_pool3d_with_index",
     aliases={"kernel_size": "ksize"},
+    results="Out Mask",
     fixed={"dilations": ([1, 1], [1, 1, 1])},
 )
 def max_pool_with_index(
@@ -59,10 +62,39 @@ def max_pool_with_index(
     ceil_mode: bool = False,
     global_pooling: bool = False,
     adaptive: bool = False,
+    site: Site,
+) -> tuple[Value, ...]:
+    """Paddle also writes adaptive max pooling this way, and leaves the indices unread."""
+    if not site.is_read(1):
+        flags: dict[str, Any] = {"ceil_mode": ceil_mode, "global_pooling": global_pooling, "adaptive": adaptive}
+        return (pool(graph, x, kernel_size, pooling_type="max", strides=strides, paddings=paddings, **flags),)
+    if adaptive or global_pooling or ceil_mode:
+        raise Unsupported("the indices of adaptive, global or rounded-up pooling")
+    pads = padding(paddings, "EXPLICIT", len(kernel_size))
+    values, places = graph.ops("MaxPool", 2, x, kernel_shape=kernel_size, strides=strides, **pads)
+    # ONNX counts through the whole tensor, and Paddle through one channel.
+    return values, graph.cast(graph.op("Mod", places, graph.op("ReduceProd", graph.shape(x, 2))), DataType.INT32)
+
+
+@lowering("unpool", aliases={"paddings": "padding"}, fixed={"unpooling_type": ("max",), "data_format": ("NCHW",)})
+def unpool(
+    graph: Builder,
+    x: Value,
+    indices: Value,
+    output_size: Integers = (),
+    *,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    paddings: Sequence[int],
 ) -> Value:
-    """Paddle writes adaptive max pooling this way. The indices serve only training and unpooling, and are not made."""
-    flags = {"ceil_mode": ceil_mode, "global_pooling": global_pooling, "adaptive": adaptive}
-    return pool(graph, x, kernel_size, pooling_type="max", strides=strides, paddings=paddings, **flags)  # type: ignore[arg-type]
+    margins = [length - 2 * pad for length, pad in zip(ksize, paddings, strict=True)]
+    natural = graph.add(graph.multiply(graph.subtract(graph.shape(x, 2), 1), strides), margins)
+    sizes = graph.integers(output_size) if output_size else natural
+    channels = graph.shape(x, 0, 2)
+    plane = graph.multiply(graph.slice(sizes, 0, 0, 1), graph.slice(sizes, 0, 1, 2))
+    zeros = graph.op("Expand", graph.constant(0, dtype_of(x)), graph.integers(channels, plane))
+    filled = graph.op("ScatterElements", zeros, *(graph.reshape(value, [0, 0, -1]) for value in (indices, x)), axis=2)
+    return graph.reshape(filled, graph.integers(channels, sizes))
 
 
 def _windowed(

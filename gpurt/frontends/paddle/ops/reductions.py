@@ -7,6 +7,7 @@ import numpy as np
 from onnx_ir import DataType, Value
 
 from gpurt.frontends.paddle.builder import Builder, Scalar, dtype_of, rank
+from gpurt.frontends.paddle.loops import repeat
 from gpurt.frontends.paddle.registry import lowering
 
 _REDUCTIONS = {
@@ -113,3 +114,50 @@ def top_k(graph: Builder, x: Value, k: Scalar = 1, *, axis: int = -1, largest: b
 @lowering("argsort", results="Out Indices", ignored="stable")
 def argsort(graph: Builder, x: Value, *, axis: int = -1, descending: bool = False) -> tuple[Value, ...]:
     return top_k(graph, x, graph.length(x, axis), axis=axis, largest=descending)
+
+
+@lowering("kthvalue", results="Out Indices")
+def kth_smallest(graph: Builder, x: Value, *, k: int, axis: int = -1, keepdim: bool = False) -> tuple[Value, ...]:
+    smallest = top_k(graph, x, k, axis=axis, largest=False)
+    return tuple(graph.op("Gather", part, [k - 1] if keepdim else np.int64(k - 1), axis=axis) for part in smallest)
+
+
+@lowering("cumprod", fixed={"exclusive": (False,), "reverse": (False,)})
+def cumulative_product(graph: Builder, x: Value, *, dim: int) -> Value:
+    def step(index: Value, product: Value) -> list[Value]:
+        return [graph.multiply(product, graph.op("Gather", x, index, axis=dim))] * 2
+
+    ones = graph.op("Expand", graph.constant(1, dtype_of(x)), [1] * (rank(x) - 1))
+    return graph.move_axis(repeat(graph, graph.length(x, dim), [ones], step)[1], 0, dim)
+
+
+@lowering("equal_all")
+def equal_all(graph: Builder, x: Value, y: Value) -> Value:
+    if rank(x) != rank(y):
+        return graph.constant(False)
+    # Only the part that both have is compared, so that different sizes give False and no error.
+    flat = [graph.reshape(value, [-1]) for value in (x, y)]
+    count = graph.op("Min", *(graph.shape(value) for value in flat))
+    pairs = [(graph.shape(x), graph.shape(y)), [graph.slice(value, 0, 0, count) for value in flat]]
+    differences = graph.op("Not", graph.op("Concat", *(graph.op("Equal", *pair) for pair in pairs), axis=0))
+    return graph.op("Equal", graph.op("ReduceSum", graph.cast(differences, DataType.INT64), keepdims=0), 0)
+
+
+@lowering("searchsorted")
+def search_sorted(
+    graph: Builder, sorted_sequence: Value, values: Value, *, out_int32: bool = False, right: bool = False
+) -> Value:
+    edges = sorted_sequence if rank(sorted_sequence) == 1 else graph.unsqueeze(sorted_sequence, [-2])
+    passed = graph.op("LessOrEqual" if right else "Less", edges, graph.unsqueeze(values, [-1]))
+    return graph.op("ReduceSum", graph.cast(passed, DataType.INT32 if out_int32 else DataType.INT64), [-1], keepdims=0)
+
+
+@lowering(
+    "unique",
+    results="Out Indices Index Counts",
+    ignored="return_index return_inverse return_counts",
+    fixed={"is_sorted": (True,)},
+)
+def unique(graph: Builder, x: Value, *, dtype: DataType, axis: Sequence[int] = ()) -> tuple[Value, ...]:
+    values, *places = graph.ops("Unique", 4, x, axis=axis[0] if axis else None)
+    return values, *(graph.cast(part, dtype) for part in places)

@@ -11,7 +11,6 @@ from gpurt.frontends.paddle.builder import (
     Builder,
     Integers,
     Scalar,
-    Unsupported,
     dtype_of,
     known,
     known_integers,
@@ -171,10 +170,13 @@ def expand_as(graph: Builder, x: Value, y: Value | None = None, *, target_shape:
     "tile desc:expand",
     aliases={"repeat_times": "RepeatTimes ExpandTimes repeat_times_tensor expand_times_tensor expand_times"},
 )
-def tile(graph: Builder, x: Value, repeat_times: Integers) -> Value:
+def tile(graph: Builder, x: Value, repeat_times: Integers, *, site: Site) -> Value:
     elements = known_integers(repeat_times)
     if elements is None:
-        raise Unsupported("`repeat_times` of unknown length")
+        # The declared rank bounds their count, and Paddle fills a short list with ones.
+        count = len(site.declared_result.shape or ())
+        repeat_times = graph.slice(graph.integers([1] * count, repeat_times), 0, -count)
+        repeat_times, elements = graph.reshape(repeat_times, [count]), [None] * count
     missing = rank(x) - len(elements)
     return graph.op("Tile", graph.unsqueeze(x, range(-missing)), graph.integers([1] * missing, repeat_times))
 
@@ -256,3 +258,30 @@ def channel_shuffle(graph: Builder, x: Value, *, groups: int, data_format: str =
 @lowering("desc:tril_triu pir:tril pir:triu")
 def triangle(graph: Builder, x: Value, *, diagonal: int = 0, lower: bool = True, site: Site) -> Value:
     return graph.op("Trilu", x, np.int64(diagonal), upper=int(site.operation.type == "triu" or not lower))
+
+
+@lowering("broadcast_tensors")
+def broadcast_tensors(graph: Builder, x: list[Value]) -> list[Value]:
+    results = []
+    for result in x:
+        for other in x:
+            result = graph.op("Expand", result, graph.shape(other))
+        results.append(result)
+    return results
+
+
+@lowering("temporal_shift")
+def temporal_shift(
+    graph: Builder, x: Value, *, seg_num: int, shift_ratio: float = 0.25, data_format: str = "NCHW"
+) -> Value:
+    """One share of the channels comes from the frame before, and one from the frame after."""
+    axis = 4 if is_channels_last(data_format) else 2
+    frames = graph.reshape(x, graph.integers(-1, seg_num, graph.shape(x, 1)))
+    channels = graph.cast(graph.length(frames, axis), DataType.FLOAT)
+    first, second = (graph.integers(graph.multiply(channels, shift_ratio * count)) for count in (1, 2))
+    padded = graph.op("Pad", frames, [0, 1, 0, 0, 0] * 2)
+    before = graph.slice(graph.slice(padded, 1, 0, seg_num), axis, 0, first)
+    after = graph.slice(graph.slice(padded, 1, 2), axis, first, second)
+    return graph.reshape(
+        graph.op("Concat", before, after, graph.slice(frames, axis, second), axis=axis), graph.shape(x)
+    )
