@@ -17,7 +17,8 @@ from gpurt.inputs import Signature, host_array, require_device_type
 from gpurt.kernels_cuda.site import Target
 from gpurt.passes import optimize
 from gpurt.plan import report
-from gpurt.plan.executors import CpuExecutor, GpuExecutor
+from gpurt.plan.executors import CpuExecutor, Executor, GpuExecutor
+from gpurt.plan.loans import Loans
 from gpurt.specs import Profile, Spec
 
 _HALF_TYPES = {"fp16": FLOAT16, "bf16": BFLOAT16}
@@ -75,7 +76,8 @@ class Model:
         self._outputs = tuple(map(_inferred, declared_outputs, graph.outputs))
         self._signature = Signature(self._inputs, [facts(value).shape for value in graph.inputs])
         self._signature.check_profiles(profiles)
-        self._executor: CpuExecutor | GpuExecutor
+        self._loans = Loans()
+        self._executor: Executor
         if gpu is None:
             self._plan = cpu.make_plan(graph)
             self._executor = CpuExecutor(self._plan)
@@ -126,7 +128,7 @@ class Model:
             precision += f" ({self._asked_precision} was asked for, but this device has no faster form of it)"
         lines = [f"Device: {where}", "Backend: native", f"Precision: {precision}"]
         lines += [f"Input {spec}" for spec in self._inputs] + [f"Output {spec}" for spec in self._outputs]
-        return "\n".join([*lines, "", *report.describe_steps(self._plan)])
+        return "\n".join([*lines, "", *self._executor.describe()])
 
     def __repr__(self) -> str:
         names = (", ".join(repr(spec.name) for spec in specs) for specs in (self._inputs, self._outputs))
@@ -136,7 +138,7 @@ class Model:
         on_device = [type(value) is not np.ndarray and is_device_array(value) for value in values]
         if not any(on_device):
             return self._executor.run(self._checked(list(map(host_array, self._inputs, values))))
-        if self._gpu is None or not isinstance(self._executor, GpuExecutor):
+        if self._gpu is None:
             raise Error(
                 f"The input {self._inputs[on_device.index(True)].name!r} is on a GPU, but the model is on the CPU. "
                 'Load it with device="cuda", or copy the array to the host.'
@@ -152,7 +154,7 @@ class Model:
                 return self._executor.run(self._checked(dense), on_device=True)
             finally:
                 if any(view is not value for view, value in zip(borrowed, values, strict=True)):
-                    self._executor.hold_until_done(borrowed)
+                    self._loans.hold(borrowed, self._gpu)
 
     def _checked(self, arrays: list[Any]) -> list[Any]:
         self._signature.check_shapes([getattr(array, "shape", None) for array in arrays])

@@ -28,7 +28,7 @@ __device__ __forceinline__ Vector<T, N> read_run(const T* first, i64 step, i64 c
 
 template <int N, bool KnownAligned, class T>
 __device__ __forceinline__ void write_run(T* first, i64 step, i64 count, const Vector<T, N>& run) {
-    if (is_whole_vector<N, KnownAligned>(first, step, count)) return store_vector(first, run);
+    if (is_whole_vector<N, KnownAligned>(first, step, count)) return store_global_vector(first, run);
 #pragma unroll
     for (int lane = 0; lane < N; ++lane)
         if (lane < count) first[lane * step] = run[lane];

@@ -13,6 +13,7 @@ from gpurt.passes.decompose import decompose
 from gpurt.passes.fold_constants import fold_constants
 from gpurt.passes.fold_into_convolution import fold_into_convolution
 from gpurt.passes.fuse_attention import fuse_attention
+from gpurt.passes.fuse_gelu import fuse_gelu
 from gpurt.passes.fuse_layer_norm import fuse_layer_norm
 from gpurt.passes.lower_precision import lower_precision
 from gpurt.passes.merge_duplicates import merge_duplicates
@@ -35,6 +36,7 @@ def optimize(model: ir.Model, *, for_gpu: bool, half_type: np.dtype | None = Non
         fold_constants,
         merge_duplicates,
         fold_into_convolution,
+        fuse_gelu,
         fuse_layer_norm,
         fuse_attention,
     ]

@@ -89,10 +89,11 @@ class Context:
         if self._in_arena:
             self._vacate_arena()
         binder = self._loaded.binders[stretch]
-        key = (stretch, *[sizes[symbol] for symbol in binder.symbols])
+        fixed = tuple([value.address if isinstance(value, DeviceValue) and value.in_place else 0 for value in inputs])
+        key = (stretch, fixed, *[sizes[symbol] for symbol in binder.symbols])
         binding = self._bindings.get(key)
         if binding is None:
-            binding = self._bind(binder, sizes, key)
+            binding = self._bind(binder, sizes, fixed, key)
         else:
             self._bindings.move_to_end(key)
             if binding.graph is None and self._replays and len(binding.launches) > 1:
@@ -105,7 +106,8 @@ class Context:
                     f"The value {list(stretch.inputs)[index].name!r} was expected as {place.dtype} {list(place.shape)},"
                     f' but came as {value.dtype} {list(value.shape)}. Check the model, or use device="cpu".'
                 )
-            self.write(place.address, value)
+            if not fixed[index]:
+                self.write(place.address, value)
         self._may_have_faulted |= bool(binder.faults)
         if binding.graph is None:
             self._launch(binding, self.stream)
@@ -133,7 +135,7 @@ class Context:
         for kernel, grid, threads, shared_bytes, arguments, argument_bytes in binding.launches:
             launch(kernel, grid, threads, shared_bytes, arguments, argument_bytes, stream)
 
-    def _bind(self, binder: Binder, sizes: Sizes, key: tuple[Any, ...]) -> Binding:
+    def _bind(self, binder: Binder, sizes: Sizes, fixed: Sequence[int], key: tuple[Any, ...]) -> Binding:
         numbers = binder.numbers(sizes)
         offsets, total = binder.offsets(numbers)
         if self._separates_buffers:  # A memory checker sees an overrun only at the end of an allocation.
@@ -143,6 +145,9 @@ class Context:
         else:
             start = self.reserve(total)
             addresses = [start + offset for offset in offsets]
+        for tensor, address in zip(binder.stretch.inputs.values(), fixed, strict=True):
+            if address:
+                addresses[binder.arena_buffers.index(tensor.buffer)] = address
         addresses += [self._addresses[buffer] for buffer in binder.lasting_buffers]
         binding = self._bindings[key] = binder.bind(numbers, addresses, self._loaded.kernels[binder.stretch])
         if len(self._bindings) > MOST_BINDINGS:

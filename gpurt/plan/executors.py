@@ -1,17 +1,18 @@
 """A call from checked inputs to outputs that the caller owns, on the CPU or on a GPU."""
 
 import threading
-from collections import deque
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
-from gpurt.device import Device, Event
+from gpurt.device import Device
 from gpurt.graph.dims import Symbol
+from gpurt.plan.arena import ALIGNMENT
 from gpurt.plan.context import Context
 from gpurt.plan.interpreter import Interpreter
 from gpurt.plan.loaded import LoadedPlan
+from gpurt.plan.report import describe_steps
 from gpurt.plan.steps import Plan
 from gpurt.plan.symbols import Sizes
 from gpurt.plan.values import DeviceValue
@@ -37,22 +38,41 @@ def _owned(results: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
     return [own(result) for result in results]
 
 
+class Executor(Protocol):
+    def run(self, inputs: Sequence[Any], *, on_device: bool = False, in_place: bool = False) -> list[Any]:
+        """With `on_device`, the inputs that are not NumPy's are dense CuPy arrays, and so are all the outputs.
+
+        With `in_place`, the caller will pass the same arrays again, so kernels read them where they lie.
+        """
+
+    def shrink(self) -> None:
+        """Gives back the memory that only calls need."""
+
+    def describe(self) -> Iterable[str]:
+        """Lines for `explain()`."""
+
+
 class CpuExecutor:
     def __init__(self, plan: Plan) -> None:
+        self._plan = plan
         self._interpreter = Interpreter(plan)
 
-    def run(self, inputs: Sequence[Any]) -> list[Any]:
+    def run(self, inputs: Sequence[Any], *, on_device: bool = False, in_place: bool = False) -> list[Any]:
         return _owned(self._interpreter.run(inputs, {}, None), inputs)
+
+    def shrink(self) -> None:
+        """Nothing is kept between calls."""
+
+    def describe(self) -> Iterable[str]:
+        return describe_steps(self._plan)
 
 
 class GpuExecutor:
     def __init__(self, plan: Plan, device: Device, preferred: Mapping[Symbol, int], largest: Sizes) -> None:
-        self._device = device
+        self._plan, self._device = plan, device
         self._interpreter = Interpreter(plan)
         self.loaded = LoadedPlan(plan, device, preferred)
         self._permits = threading.Semaphore(MOST_CONTEXTS)
-        self._in_flight: deque[tuple[Event, object]] = deque()
-        self._in_flight_lock = threading.Lock()
         binders = [binder for binder in self.loaded.binders.values() if largest.keys() >= set(binder.symbols)]
         self._reserved = max((binder.arena_bytes(largest) for binder in binders), default=0)
         with device.activate():
@@ -63,8 +83,15 @@ class GpuExecutor:
         context.reserve(self._reserved)
         return context
 
-    def run(self, inputs: Sequence[Any], *, on_device: bool = False) -> list[Any]:
-        """With `on_device`, the inputs that are not NumPy's are dense CuPy arrays, and so are all the outputs."""
+    def shrink(self) -> None:
+        """Contexts in use stay. Later calls start from an empty arena, whatever the profiles say."""
+        self._reserved = 0
+        self._idle.clear()
+
+    def describe(self) -> Iterable[str]:
+        return describe_steps(self._plan)
+
+    def run(self, inputs: Sequence[Any], *, on_device: bool = False, in_place: bool = False) -> list[Any]:
         with self._permits, self._device.activate():
             try:
                 context = self._idle.pop()
@@ -74,21 +101,22 @@ class GpuExecutor:
                 context.begin(self._device.arrays.current_stream() if on_device else None)
                 try:
                     if on_device:
-                        return self._run_on_device(context, inputs)
+                        return self._run_on_device(context, inputs, in_place)
                     return _owned(self._interpreter.run(inputs, {}, context), inputs)
                 finally:
                     context.end()
             finally:
                 self._idle.append(context)
 
-    def _run_on_device(self, context: Context, inputs: Sequence[Any]) -> list[Any]:
+    def _run_on_device(self, context: Context, inputs: Sequence[Any], in_place: bool) -> list[Any]:
         arrays = self._device.arrays
-        values = [
-            DeviceValue(arrays.address(each), each.shape, each.dtype, context.download, each)
-            if arrays.owns(each)
-            else each
-            for each in inputs
-        ]
+
+        def as_value(array: Any) -> DeviceValue:
+            address = arrays.address(array)
+            stays = in_place and address % ALIGNMENT == 0
+            return DeviceValue(address, array.shape, array.dtype, context.download, array, stays)
+
+        values = [as_value(each) if arrays.owns(each) else each for each in inputs]
 
         def deliver(result: Any) -> Any:
             if result is None or isinstance(result, list):
@@ -103,12 +131,3 @@ class GpuExecutor:
         if any(isinstance(each, np.ndarray) for each in inputs):
             context.wait()  # An array in pinned memory is read only when the stream gets to it.
         return outputs
-
-    def hold_until_done(self, arrays: object) -> None:
-        """Another library's allocator does not know that the current stream still reads its arrays."""
-        event = self._device.new_event()
-        event.record(self._device.arrays.current_stream())
-        with self._in_flight_lock:
-            while self._in_flight and self._in_flight[0][0].done():
-                self._in_flight.popleft()
-            self._in_flight.append((event, arrays))

@@ -17,7 +17,7 @@ _SMALLEST_BLOCK = 512
 class DeviceValue:
     """Dense. NumPy reads it through `__array__`, which waits for the GPU."""
 
-    __slots__ = ("__weakref__", "_download", "_host", "address", "dtype", "nbytes", "owner", "shape")
+    __slots__ = ("__weakref__", "_download", "_host", "address", "dtype", "in_place", "nbytes", "owner", "shape")
 
     def __init__(
         self,
@@ -26,7 +26,10 @@ class DeviceValue:
         dtype: np.dtype,
         download: Callable[[DeviceValue], np.ndarray],
         owner: object = None,
+        in_place: bool = False,
     ) -> None:
+        """`in_place` says that the address will come back at later calls, so a graph may be captured with it."""
+        self.in_place = in_place
         self.address, self.shape, self.dtype, self.owner = address, shape, dtype, owner
         self.nbytes = math.prod(shape) * dtype.itemsize
         self._download = download

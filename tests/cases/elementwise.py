@@ -97,3 +97,14 @@ def scaled_by_a_size(g):
 @case(*SIZES, launches=1)
 def batch_norm(g):
     return g.BatchNormalization(g.input("n", 5, "w"), g.normal(5), g.normal(5), g.normal(5), abs(g.normal(5)))
+
+
+@case(*SIZES)
+def gelu_spelled_out_and_near_misses(g):
+    x = g.input("n", "w")
+
+    def curve(divisor=2**0.5, shift=1.0):
+        return g.Add(g.Erf(g.Div(x, divisor)), shift)
+
+    spellings = [g.Mul(g.Mul(x, 0.5), g.Add(1.0, g.Erf(g.Mul(0.5**0.5, x)))), g.Mul(x, g.Mul(0.5, curve()))]
+    return _weighted_sum(g, [*spellings, g.Mul(g.Mul(x, curve(1.4)), 0.5), g.Mul(g.Mul(x, curve(shift=2.0)), 0.5)])

@@ -1,0 +1,61 @@
+"""Symbolic arithmetic gives what Python's integers give, however it simplifies."""
+
+import operator
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpurt.graph import dims
+from gpurt.graph.arithmetic import compile_dims
+
+SYMBOLS = [dims.Symbol("a"), dims.Symbol("b"), dims.Symbol("element", is_element=True)]
+OPERATIONS = [
+    (operator.add, operator.add),
+    (operator.sub, operator.sub),
+    (operator.mul, operator.mul),
+    (dims.floor_div, operator.floordiv),
+    (dims.minimum, min),
+    (dims.maximum, max),
+    (dims.less, operator.lt),
+    (dims.at_most, operator.le),
+    (dims.equal, operator.eq),
+    (lambda a, b: dims.select(dims.less(a, 3), a, b), lambda a, b: a if a < 3 else b),
+]
+TREES = st.recursive(
+    st.sampled_from(SYMBOLS) | st.integers(-9, 9),
+    lambda trees: st.tuples(st.sampled_from(OPERATIONS), trees, trees),
+    max_leaves=10,
+)
+
+
+def fold(tree, leaf, side):
+    if not isinstance(tree, tuple):
+        return tree if isinstance(tree, int) else leaf(tree)
+    return tree[0][side](fold(tree[1], leaf, side), fold(tree[2], leaf, side))
+
+
+@settings(max_examples=1500, deadline=None, derandomize=True, database=None)
+@given(TREES, st.integers(0, 40), st.integers(0, 5), st.integers(-20, 20))
+def test_simplifying_never_changes_a_value(tree, a, b, element):
+    values = dict(zip(SYMBOLS, (a, b, element), strict=True))
+    try:
+        expected = int(fold(tree, values.get, 1))
+    except ZeroDivisionError:
+        return
+    dim = fold(tree, lambda symbol: symbol.dim, 0)
+    low, high = dims.bounds(dim)
+    assert low <= expected <= high
+    assert dims.evaluate(dim, values) == expected
+    assert compile_dims(SYMBOLS, [dim])(a, b, element) == [expected]
+
+
+def test_equal_sizes_reached_by_different_routes_compare_equal():
+    size = SYMBOLS[0].dim
+    halve = lambda side: (side + 2 - 3) // 2 + 1  # noqa: E731
+    assert halve(halve(size)) == dims.ceil_div(size, 4)
+    assert size * 384 // (size * 12) == 32
+
+
+def test_a_name_never_reaches_the_compiled_source():
+    symbol = dims.Symbol("x):\n raise SystemExit #")
+    assert compile_dims([symbol], [symbol.dim * 2 + 1])(4) == [9]

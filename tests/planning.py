@@ -1,0 +1,29 @@
+"""Plans for a GPU, made without one and without compiling."""
+
+import numpy as np
+
+from gpurt.backends import cuda
+from gpurt.frontends import read_model
+from gpurt.kernels_cuda.site import Target
+from gpurt.passes import optimize
+from gpurt.plan.tensors import Lifetime
+
+
+def plan_for_h100(path, precision="fp32"):
+    graph = optimize(read_model(path), for_gpu=True, half_type=np.dtype(np.float16) if precision == "fp16" else None)
+    return cuda.make_plan(graph, Target((9, 0), 132, 227 << 10))
+
+
+def layout_changes(plan):
+    """Where images that are not channels-last occur: "input", "output", or the label of a launch in between."""
+    (stretch,) = plan.stretches
+    places = {tensor.buffer: "input" for tensor in stretch.inputs.values()}
+    places |= {tensor.buffer: "output" for tensor in stretch.outputs.values()}
+    found = {}
+    for launch in stretch.launches:
+        for tensor in launch.tensors:
+            # A pointwise convolution sees its image as one matrix, with leading sizes of 1.
+            is_image = tensor.rank == 4 and tensor.buffer.lifetime is Lifetime.CALL and tensor.shape[0] != 1
+            if is_image and tensor.strides[3] == 1 and tensor.shape[2:] != (1, 1):
+                found.setdefault(tensor.buffer, places.get(tensor.buffer, launch.label))
+    return list(found.values())
