@@ -15,8 +15,9 @@ from gpurt.kernels_cuda.site import Scope, Site, Storage, Target
 from gpurt.plan.steps import Plan, SizesStep, Step
 
 
-def make_plan(graph: ir.Graph, target: Target) -> Plan:
-    return _Planner(target, Storage()).plan(graph, ())
+def make_plan(graph: ir.Graph, target: Target, storage: Storage | None = None) -> Plan:
+    """Plans made with one `storage` hold equal weights once."""
+    return _Planner(target, storage or Storage()).plan(graph, ())
 
 
 class _Planner:

@@ -40,6 +40,24 @@ class Arrays:
     def current_stream(self) -> int:
         return self._cupy.cuda.get_current_stream().ptr
 
+    def as_stream(self, stream: Any) -> Any:
+        """A CuPy stream, to enter with `with`, for a handle or for any library's stream object."""
+        if isinstance(stream, self._cupy.cuda.Stream):
+            return stream
+        if not hasattr(stream, "__cuda_stream__"):
+            handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+            if not isinstance(handle, int):
+                raise Error(f"Expected a CUDA stream or its handle, but found a {type(stream).__name__}.")
+            stream = SimpleNamespace(__cuda_stream__=lambda: (0, handle), owner=stream)
+        return self._cupy.cuda.Stream.from_external(stream)
+
+    def release_unused(self) -> int:
+        """Gives the blocks that CuPy keeps for reuse back to the driver, and says how many bytes they were."""
+        pool = self._cupy.get_default_memory_pool()
+        before = pool.total_bytes()
+        pool.free_all_blocks()
+        return before - pool.total_bytes()
+
     def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Any:
         try:
             return self._cupy.empty(shape, dtype)

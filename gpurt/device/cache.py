@@ -4,11 +4,26 @@ import hashlib
 import os
 import sys
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 _DIGEST_BYTES = 32
 _SUFFIX = ".gpurt"  # Trimming deletes no file without it, whatever else the folder holds.
+
+
+_chosen_folder: ContextVar[str | None] = ContextVar("cache folder", default=None)
+
+
+@contextmanager
+def caching_in(folder: str | None) -> Iterator[None]:
+    """What this thread compiles meanwhile is cached there. None leaves the usual place."""
+    token = _chosen_folder.set(folder)
+    try:
+        yield
+    finally:
+        _chosen_folder.reset(token)
 
 
 class DiskCache:
@@ -20,7 +35,7 @@ class DiskCache:
     @classmethod
     def for_user(cls, name: str) -> "DiskCache":
         """Under GPURT_CACHE_DIR, or else the user's cache folder."""
-        if chosen := os.environ.get("GPURT_CACHE_DIR"):
+        if chosen := _chosen_folder.get() or os.environ.get("GPURT_CACHE_DIR"):
             return cls(Path(chosen) / name)
         if base := os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"):
             return cls(Path(base) / "gpurt" / name)

@@ -50,6 +50,10 @@ class Context:
             self._flags[:] = 0
             self._addresses |= {each: self._pinned.address + 4 * index for index, each in enumerate(self._faults)}
 
+    @property
+    def nbytes(self) -> int:
+        return sum(memory.nbytes for memory in (self._workspace, *self._arena)) + self._blocks.nbytes
+
     def begin(self, stream: int | None) -> None:
         """Starts a call on the caller's stream, or else on the context's own, after the previous call's work."""
         self.stream = self._own_stream.handle if stream is None else stream

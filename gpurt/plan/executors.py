@@ -1,5 +1,6 @@
 """A call from checked inputs to outputs that the caller owns, on the CPU or on a GPU."""
 
+import contextlib
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
@@ -45,8 +46,8 @@ class Executor(Protocol):
         With `in_place`, the caller will pass the same arrays again, so kernels read them where they lie.
         """
 
-    def shrink(self) -> None:
-        """Gives back the memory that only calls need."""
+    def shrink(self) -> int:
+        """Gives back the memory that only calls need, and says how many bytes that was."""
 
     def describe(self) -> Iterable[str]:
         """Lines for `explain()`."""
@@ -60,8 +61,8 @@ class CpuExecutor:
     def run(self, inputs: Sequence[Any], *, on_device: bool = False, in_place: bool = False) -> list[Any]:
         return _owned(self._interpreter.run(inputs, {}, None), inputs)
 
-    def shrink(self) -> None:
-        """Nothing is kept between calls."""
+    def shrink(self) -> int:
+        return 0  # Nothing is kept between calls.
 
     def describe(self) -> Iterable[str]:
         return describe_steps(self._plan)
@@ -83,10 +84,13 @@ class GpuExecutor:
         context.reserve(self._reserved)
         return context
 
-    def shrink(self) -> None:
+    def shrink(self) -> int:
         """Contexts in use stay. Later calls start from an empty arena, whatever the profiles say."""
-        self._reserved = 0
-        self._idle.clear()
+        self._reserved = freed = 0
+        with contextlib.suppress(IndexError):
+            while True:
+                freed += self._idle.pop().nbytes
+        return freed
 
     def describe(self) -> Iterable[str]:
         return describe_steps(self._plan)

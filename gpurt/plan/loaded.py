@@ -38,13 +38,13 @@ class LoadedPlan:
         return [buffer for buffer in self._buffers if buffer.lifetime is lifetime]
 
     def _upload_weights(self) -> None:
-        offsets, total = pack(self.buffers(Lifetime.MODEL))
-        self._weights = self.device.allocate(total)
-        self.addresses = {buffer: self._weights.address + offset for buffer, offset in offsets.items()}
-        stream = self.device.new_stream()
-        for buffer, address in self.addresses.items():
+        weights = self.buffers(Lifetime.MODEL)
+        offsets, total = pack([buffer for buffer in weights if buffer.uploaded is None])
+        memory, stream = self.device.allocate(total), self.device.new_stream()
+        for buffer, offset in offsets.items():
             assert buffer.data is not None
-            self.device.upload(address, buffer.data.ctypes.data, buffer.data.nbytes, stream.handle)
+            self.device.upload(memory.address + offset, buffer.data.ctypes.data, buffer.data.nbytes, stream.handle)
         self.device.synchronize(stream.handle)
-        for buffer in offsets:
-            buffer.data = None
+        for buffer, offset in offsets.items():
+            buffer.data, buffer.uploaded = None, (memory, memory.address + offset)
+        self.addresses = {buffer: buffer.uploaded[1] for buffer in weights if buffer.uploaded is not None}

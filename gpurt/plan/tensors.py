@@ -28,6 +28,7 @@ class Buffer:
     nbytes: Dim
     lifetime: Lifetime = Lifetime.CALL
     data: np.ndarray | None = None  # A weight's bytes, until they are uploaded.
+    uploaded: tuple[object, int] | None = None  # Then the memory that holds them, and their address.
     message: str = ""  # What a fault means.
 
 

@@ -56,5 +56,9 @@ class BlockPool:
         weakref.finalize(value, free.append, block).atexit = False
         return block.address
 
+    @property
+    def nbytes(self) -> int:
+        return sum(nbytes * len(free) for nbytes, free in self._free.items())
+
     def clear(self) -> None:
         self._free.clear()

@@ -75,6 +75,12 @@ class Stream:
             with Device():
                 self.ptr = int(_check(api.cuStreamCreate(int(non_blocking))))
 
+    @classmethod
+    def from_external(cls, foreign):
+        stream = cls(null=True)
+        _, stream.ptr = foreign.__cuda_stream__()
+        return stream
+
     def __enter__(self):
         _entered_streams().append(self)
         return self
@@ -279,6 +285,11 @@ def _from_interface(value):
 def from_dlpack(value):
     with Device(value.__dlpack_device__()[1]):
         return value.__dlpack__(stream=get_current_stream().ptr or _LEGACY, max_version=(1, 0), copy=None)
+
+
+def get_default_memory_pool():
+    """Arrays are freed at once here, so it is always empty."""
+    return SimpleNamespace(total_bytes=lambda: 0, free_all_blocks=lambda: None)
 
 
 def asnumpy(value):

@@ -1,4 +1,4 @@
-"""Protobuf classes for the fields of Paddle's framework.proto that inference needs."""
+"""Protobuf classes for the fields of Paddle's framework.proto and property.proto that inference needs."""
 
 from typing import Any
 
@@ -37,6 +37,17 @@ _MESSAGES = {
     "VarDesc": {"name": (1, "string"), "type": (2, "VarType"), "persistable": (3, "bool")},
     "BlockDesc": {"index": (1, "int32"), "parent": (2, "int32"), "variables": (3, "*VarDesc"), "ops": (4, "*OpDesc")},
     "ProgramDesc": {"blocks": (1, "*BlockDesc")},
+    "Property": {
+        "name": (1, "string"),
+        "type": (2, "int32"),
+        "float": (3, "float"),
+        "int": (4, "int64"),
+        "string": (5, "bytes"),
+        "floats": (7, "*float"),
+        "ints": (8, "*int64"),
+        "strings": (9, "*bytes"),
+    },
+    "Properties": {"entries": (1, "*Property")},
 }
 
 
@@ -62,3 +73,4 @@ def _pool() -> Any:
 _POOL = _pool()
 ProgramDesc: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("paddle.ProgramDesc"))
 TensorDesc: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("paddle.TensorDesc"))
+Properties: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("paddle.Properties"))

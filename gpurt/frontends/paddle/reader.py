@@ -22,7 +22,7 @@ def read_paddle(program: Source, parameters: Source | None = None) -> ir.Model:
 
     `parameters` may also be a folder with one file for each. Left out, they are looked for beside the program.
     """
-    parsed = _parse(*_content(program, "The program buffer"))
+    parsed = parse_program(*_content(program, "The program buffer"))
     require_known_ops(parsed)
     if parameters is None:
         weights = _read_beside(parsed, program)
@@ -34,7 +34,7 @@ def read_paddle(program: Source, parameters: Source | None = None) -> ir.Model:
 
 
 def separate_parameter_files(program: Path) -> list[str]:
-    return _parse(map_file(program), str(program)).parameters
+    return parse_program(map_file(program), str(program)).parameters
 
 
 def _content(source: Source, buffer_label: str) -> tuple[memoryview, str]:
@@ -43,7 +43,7 @@ def _content(source: Source, buffer_label: str) -> tuple[memoryview, str]:
     return memoryview(source).cast("B"), buffer_label
 
 
-def _parse(content: memoryview, label: str) -> Program:
+def parse_program(content: memoryview, label: str) -> Program:
     found = identify(content, label)
     if found is Format.ONNX:
         raise Error(f"{label}: expected a Paddle program, found an ONNX model. Pass its path alone.")
