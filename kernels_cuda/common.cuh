@@ -32,7 +32,17 @@ template <class T, int N> __device__ __forceinline__ void store_vector(T* to, co
     for (int i = 0; i < count; ++i) reinterpret_cast<Word*>(to)[i] = words.values[i];
 }
 
-template <class T> inline constexpr bool is_float16 = is_same<T, half> || is_same<T, bfloat16>;
+// The same for global memory alone, where it is sure to stay as wide.
+template <class T, int N> __device__ __forceinline__ void store_global_vector(T* to, const Vector<T, N>& vector) {
+    if constexpr (sizeof(vector) % 16 == 0) {
+        constexpr int count = sizeof(vector) / 16;
+        const auto words = bit_cast<Vector<uint4, count>>(vector);
+#pragma unroll
+        for (int i = 0; i < count; ++i) store_global16(reinterpret_cast<uint4*>(to) + i, words.values[i]);
+    } else {
+        store_vector(to, vector);
+    }
+}
 
 // By value, as NumPy's astype: floats round to nearest, and go to integers by dropping the fraction.
 template <class To, class From> __device__ __forceinline__ To convert(From from) {

@@ -73,10 +73,11 @@ __device__ __forceinline__ auto sample(const Image<Config>& image, const typenam
         for (int j = 0; j < Count; ++j) {
             Vector<typename Config::T, lanes> pixel = {};
             if ((ys.index[i] | xs.index[j]) >= 0) pixel = image.read(at, ys.index[i], xs.index[j]);
+            const auto values = convert_vector<float>(pixel);
             const float weight = ys.weight[i] * xs.weight[j];
 #pragma unroll
             for (int lane = 0; lane < lanes; ++lane) {
-                const float term = weight * to_float(pixel[lane]);
+                const float term = weight * values[lane];
                 sums[lane] = i + j == 0 ? term : sums[lane] + term;
             }
         }

@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(Config::threads)
     auto offsets = walk.offsets(index);
     Vector<typename Config::Word, Config::lanes> run = {};
     if (lookup.follow(offsets[1], offsets[0])) run = load_vector<Config::lanes>(data + offsets[0]);
-    store_vector(out + offsets[2], run);
+    store_global_vector(out + offsets[2], run);
 }
 
 // The walk gives offsets in the data, the indices and the updates. ONNX forbids two updates of one element.

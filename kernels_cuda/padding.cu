@@ -56,5 +56,5 @@ __global__ void __launch_bounds__(Config::threads)
             }
         }
     }
-    store_vector(out + index * lanes, run);
+    store_global_vector(out + index * lanes, run);
 }

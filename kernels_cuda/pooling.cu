@@ -37,10 +37,11 @@ __global__ void __launch_bounds__(Config::threads)
             // Only the load is conditional, so that the taps' loads overlap.
             Vector<T, lanes> pixel = neutral;
             if (u32(y) < u32(image.height) && u32(x) < u32(image.width)) pixel = image.read(at, y, x);
+            const auto values = convert_vector<float>(pixel);
 #pragma unroll
             for (int lane = 0; lane < lanes; ++lane) {
-                const float value = to_float(pixel[lane]);
-                results[lane] = Config::largest ? max_or_nan(results[lane], value) : results[lane] + value;
+                results[lane] =
+                    Config::largest ? max_or_nan(results[lane], values[lane]) : results[lane] + values[lane];
             }
         }
     }

@@ -102,6 +102,14 @@ __device__ __forceinline__ Vector<float, 4> load_coherent(const Vector<float, 4>
     return x;
 }
 
+// Written as an assignment, some of an unrolled loop's stores come out as four narrow ones.
+__device__ __forceinline__ void store_global16(void* global, uint4 words) {
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "l"(__cvta_generic_to_global(global)), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+                 : "memory");
+}
+
 __device__ __forceinline__ unsigned char* dynamic_shared() {
     extern __shared__ __align__(128) unsigned char dynamic_shared_bytes[];
     return dynamic_shared_bytes;

@@ -58,10 +58,11 @@ __global__ void __launch_bounds__(Config::threads)
         for (int i = 0; i < in_flight; ++i) {
             const i64 at = first + i * stride;
             if (at >= end) break;
+            const auto numbers = convert_vector<typename Config::Number>(raw[i]);
 #pragma unroll
             for (int lane = 0; lane < lanes; ++lane) {
                 const i64 position = width > 1 ? at : at * lanes + lane;
-                const auto term = Reducer::of(convert<typename Config::Number>(raw[i][lane]), position);
+                const auto term = Reducer::of(numbers[lane], position);
                 states[lane % width] = Reducer::merge(states[lane % width], term);
             }
         }

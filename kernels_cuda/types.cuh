@@ -15,6 +15,7 @@ struct bfloat16 {
 
 template <class A, class B> inline constexpr bool is_same = false;
 template <class A> inline constexpr bool is_same<A, A> = true;
+template <class T> inline constexpr bool is_float16 = is_same<T, half> || is_same<T, bfloat16>;
 
 // The widest access, of up to 16 bytes, that divides this many bytes.
 __device__ constexpr int access_bytes(int bytes) { return bytes % 16 == 0 ? 16 : bytes & -bytes; }
@@ -23,6 +24,22 @@ template <class T, int N> struct alignas(access_bytes(sizeof(T) * N)) Vector {
     T values[N];
     __device__ __forceinline__ T& operator[](int i) { return values[i]; }
     __device__ __forceinline__ const T& operator[](int i) const { return values[i]; }
+};
+
+// 16-bit floats stay two to a register. Left as single values, a vector that is loaded under a condition costs a
+// permute for each, straight after the load, which also keeps the next load from starting.
+template <class T, int N>
+    requires(is_float16<T> && N % 2 == 0)
+struct alignas(access_bytes(2 * N)) Vector<T, N> {
+    union {
+        u32 pairs[N / 2];
+        T values[N];
+    };
+    // This one takes the vector apart again, so read through a const vector or `convert_vector`.
+    __device__ __forceinline__ T& operator[](int i) { return values[i]; }
+    __device__ __forceinline__ T operator[](int i) const {
+        return {static_cast<unsigned short>(pairs[i / 2] >> i % 2 * 16)};
+    }
 };
 
 template <class To, class From> __device__ __forceinline__ To bit_cast(const From& from) {

@@ -19,7 +19,7 @@ template <class Config> __global__ void matrix_lanes(u32* out, const u32* rows, 
     } else {
         load_matrices(r.values, staged[row_of_lane[threadIdx.x]]);
     }
-    store_vector(out + 4 * threadIdx.x, r);
+    store_global_vector(out + 4 * threadIdx.x, r);
 }
 
 template <class Config> __global__ void rounding_lanes(u32* out, const float* in) {

@@ -35,6 +35,8 @@ template <class T> inline T shuffle_xor(T value, int mask) { return __shfl_xor_s
 inline float load_coherent(const float* global) { return *global; }
 inline Vector<float, 4> load_coherent(const Vector<float, 4>* global) { return *global; }
 
+inline void store_global16(void* global, uint4 words) { *static_cast<uint4*>(global) = words; }
+
 inline unsigned char* dynamic_shared() { return emulator::emulator_dynamic_shared(); }
 
 inline void copy_async16(void* shared, const void* global, bool valid) {
