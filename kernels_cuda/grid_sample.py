@@ -32,6 +32,7 @@ def grid_sample(site: Site) -> list[Launch]:
         "grid_sample.cu",
         "grid_sample",
         (grid, *grid.strides),
+        scattered=True,
         Coordinate=TypeName(C_TYPES[grid.dtype]),
         taps=TAPS[mode],
         outside=_OUTSIDE.index(outside),

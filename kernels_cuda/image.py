@@ -15,11 +15,23 @@ _THREADS = 128
 
 
 def image_launch(
-    site: Site, file: str, function: str, arguments: Sequence[Argument], **config: TypeName | bool | int | float
+    site: Site,
+    file: str,
+    function: str,
+    arguments: Sequence[Argument],
+    *,
+    scattered: bool = False,
+    **config: TypeName | bool | int | float,
 ) -> Launch:
-    """Input 0 and the output have a rank of up to 4, and differ only along the last two axes."""
-    out = site.output()
-    if site.prefers_channels_last():
+    """Input 0 and the output have the same channels, and a rank of up to 4.
+
+    `scattered` reads coalesce only along channels, so they keep an input's channels-last layout in the output.
+    """
+    channels_last = site.prefers_channels_last() or (
+        scattered and isinstance(site.shape()[1], int) and site.input().is_channels_last
+    )
+    out = site.output(channels_last=channels_last)
+    if channels_last:
         x = site.channels_last()
         lanes = VECTOR_BYTES // x.dtype.itemsize
         channel_runs = static(x.padded_channels) // lanes

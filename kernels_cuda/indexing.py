@@ -43,12 +43,13 @@ def _tuples(data: Tensor, indices: Tensor, shared: int) -> _Lookup:
     return _Lookup(axes, data_strides, indices.strides[:-1] + (0,) * len(after), indices.strides[-1])
 
 
-def _launch(site: Site, function: str, data: Tensor, other: Tensor) -> Launch:
-    indices = site.input(1)
+def _lookup(site: Site, data: Tensor) -> _Lookup:
     if site.op_type.endswith("ND"):
-        lookup = _tuples(data, indices, site.attribute("batch_dims", 0))
-    else:
-        lookup = (_slices if site.op_type == "Gather" else _elements)(data, indices, site.axis(0))
+        return _tuples(data, site.input(1), site.attribute("batch_dims", 0))
+    return (_slices if site.op_type == "Gather" else _elements)(data, site.input(1), site.axis(0))
+
+
+def _launch(site: Site, function: str, data: Tensor, indices: Tensor, lookup: _Lookup, other: Tensor) -> Launch:
     sizes, strides = ([each[axis] for axis in lookup.axes] for each in (data.shape, data.strides))
     walk = Walk.over(other.shape, lookup.data_strides, lookup.index_strides, other.strides)
     itemsize = data.dtype.itemsize
@@ -72,6 +73,12 @@ def _launch(site: Site, function: str, data: Tensor, other: Tensor) -> Launch:
     return Launch(source, ceil_div(walk.count, _THREADS), _THREADS, arguments)
 
 
+def gather_rows(site: Site, table: Tensor, indices: Tensor) -> tuple[Tensor, Launch]:
+    """`table[indices]`, for another op's launcher."""
+    rows = Tensor.new(table.dtype, (*indices.shape, *table.shape[1:]))
+    return rows, _launch(site, "gather", table, indices, _slices(table, indices, 0), rows)
+
+
 def _declines(operation: Operation) -> str | None:
     if operation.dtype(1) not in (np.int32, np.int64):
         return f"its kernel does not take indices of {operation.dtype(1)}"
@@ -91,10 +98,10 @@ def gather(site: Site) -> list[Launch]:
         strides = (*data.strides[:axis], *[0] * indices.ndim, *data.strides[axis + 1 :])
         site.set_output(data.view(site.output_shape(), strides, skip))
         return []
-    return [_launch(site, "gather", data, site.output(channels_last=False))]
+    return [_launch(site, "gather", data, site.input(1), _lookup(site, data), site.output(channels_last=False))]
 
 
 @launcher("ScatterElements", "ScatterND", declines=_declines)
 def scatter(site: Site) -> list[Launch]:
     out = site.output(channels_last=False)
-    return [copy(site.input(), out), _launch(site, "scatter", out, site.input(2))]
+    return [copy(site.input(), out), _launch(site, "scatter", out, site.input(1), _lookup(site, out), site.input(2))]

@@ -13,3 +13,13 @@ __global__ void __launch_bounds__(Config::threads)
     const float factor = rsqrtf(variance + Config::epsilon);
     row.write([&](float x) { return (x - mean) * factor; });
 }
+
+// Scales a row to length 1, in the norm of power 1 or 2. A row of zeros stays as it is.
+template <class Config>
+__global__ void __launch_bounds__(Config::threads)
+    lp_norm(const Rows<Config> rows, const typename Config::Writer writer) {
+    const Row<Config> row(rows, writer);
+    const float total = row.reduce(0.0f, [](float x) { return Config::squares ? x * x : fabsf(x); }, Sum());
+    const float length = total == 0 ? 1.0f : Config::squares ? sqrtf(total) : total;
+    row.write([&](float x) { return x / length; });
+}

@@ -1,4 +1,4 @@
-"""Layer, RMS, instance and group normalisation."""
+"""Layer, RMS, instance, group and Lp normalisation."""
 
 from dataclasses import replace
 
@@ -61,3 +61,9 @@ def group_normalization(site: Site) -> list[Launch]:
     epsilon = literal(float(site.attribute("epsilon", 1e-5)))
     normalized = "({0} - {1}) * (rsqrtf({2} + " + epsilon + ") * {3}) + {4}"
     return [*launches, compute(_before(site.epilogue, normalized, x, mean, variance, scale, bias), site.output())]
+
+
+@launcher("LpNormalization", declines=_declines, takes_epilogue=True)
+def lp_normalization(site: Site) -> list[Launch]:
+    x, out, squares = site.input(), site.output(channels_last=False), site.attribute("p", 2) == 2
+    return row_launches("normalization.cu", "lp_norm", x, site.axis(-1), site.epilogue, out, squares=squares)

@@ -87,6 +87,7 @@ def _reduce(site: Site, reducer: str, out_type: str, x: Tensor, axes: Sequence[i
         source = kernel(
             "reduction.cu",
             "reduce",
+            "",
             T=x.dtype,
             Number=TypeName(_number(x.dtype)),
             Out=TypeName(out_type),

@@ -20,7 +20,7 @@ def values_outlive_their_stretch(g):
     x = g.Neg(g.input("n", "w"))
     y = x
     for _ in range(3):
-        y = g.Add(g.Einsum(y, x, equation="ij,ij->ij"), x)
+        y = g.Add(g.Einsum(y, x, x, equation="ij,ij,ij->ij"), x)
     return y, x
 
 

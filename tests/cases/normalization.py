@@ -50,3 +50,9 @@ def instance_norm_channels_last(g):
 def group_norm_channels_last(g):
     x = channels_last(g, image(g))
     return channels_last(g, g.GroupNormalization(x, g.normal(10), g.normal(10), num_groups=5))
+
+
+@case({"n": 3}, launches=2)
+def unit_length_and_zero_rows(g):
+    x = g.input("n", 48, fill=lambda random, shape, sizes: random.standard_normal(shape) * [[1], [0], [5]])
+    return g.LpNormalization(x), g.LpNormalization(x, axis=0, p=1)

@@ -108,3 +108,13 @@ def test_bfloat16_rows(load):
     exact = x.astype(np.float64)
     expected = exact - np.log(np.exp(exact).sum(1, keepdims=True))
     np.testing.assert_allclose(model(x).astype(np.float64), expected, rtol=2**-8)
+
+
+def test_bad_regions_raise_and_a_vast_one_ends(load):
+    model = load(lambda g: g.RoiAlign(g.input(1, 1, 3, 3), g.input(1, 4), g.input(1, dtype=np.int64)))
+    x = np.ones((1, 1, 3, 3), np.float32)
+    for corner, owner in [(2, 1), (2, -1), (np.nan, 0), (np.inf, 0)]:
+        with pytest.raises(gpurt.Error, match="RoiAlign"):
+            model(x, np.array([[0, 0, corner, 2]], np.float32), np.array([owner]))
+    vast = np.array([[-1e9, -1e9, 1e9, 1e9]], np.float32)
+    assert model(x, vast, np.array([0])).item() == pytest.approx(0, abs=1e-9)
