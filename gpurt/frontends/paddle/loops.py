@@ -13,11 +13,11 @@ def repeat(
 ) -> list[Value]:
     """`step(index, *state)` gives the next state, and then values to collect. Those come back stacked."""
 
-    def argument(kind: ir.TypeProtocol | None, axes: int) -> Value:
+    def argument(kind: ir.TypeProtocol | None, axes: int | None) -> Value:
         return Value(name=graph.unique(f"{graph.prefix}/argument"), type=kind, shape=open_shape(axes))
 
     index, going = (argument(ir.TensorType(dtype), 0) for dtype in (DataType.INT64, DataType.BOOL))
-    state = [argument(value.type, rank(value)) for value in initial]
+    state = [argument(value.type, _rank(value)) for value in initial]
     body = graph.subgraph([index, going, *state])
     with graph.inside(body):
         results = step(index, *state)
@@ -25,5 +25,10 @@ def repeat(
     trips, always = graph.scalar(count, DataType.INT64), graph.constant(True)
     outputs = graph.ops("Loop", len(results), trips, always, *initial, body=body)
     for position, (output, result) in enumerate(zip(outputs, results, strict=True)):
-        output.type, output.shape = result.type, open_shape(rank(result) + (position >= len(initial)))
+        output.type = result.type
+        output.shape = open_shape(_rank(result) if position < len(initial) else rank(result) + 1)
     return outputs
+
+
+def _rank(value: Value) -> int | None:
+    return None if value.shape is None else len(value.shape)

@@ -11,8 +11,14 @@ from gpurt.frontends.paddle.program import Block, Operation, Program, Slots, Var
 NEWEST_VERSION = 4
 # Builtin ops, Paddle's ops and control flow. An op of another dialect keeps its prefix, and so is unknown.
 _DIALECTS = ("0", "1", "2")
-# A trailing underscore marks an op that overwrites its first operand, but for these.
-_OVERWRITTEN_OPERAND = {"assign_out_": 1, "batch_norm_": None, "sync_batch_norm_": None, "share_data_": None}
+# A trailing underscore marks an op that overwrites its first operand. These are the exceptions.
+_OVERWRITTEN_OPERAND = {
+    "array_pop": 0,
+    "assign_out_": 1,
+    "batch_norm_": None,
+    "sync_batch_norm_": None,
+    "share_data_": None,
+}
 # Ops with any number of operands, and the place where those start.
 _VARIADIC = {"combine": 0, "while": 1}
 # Builtin ops on lists, which share their names with Paddle's ops on tensors.
@@ -83,7 +89,7 @@ class _Reader:
     def _operation(self, kind: str, inputs: Slots, attributes: dict[str, Any], op: Any) -> Operation:
         blocks = [self._block(block) for region in op.get("regions", ()) for block in region["blocks"]]
         outputs: Slots = {index: [self._define(item)] for index, item in enumerate(op["O"]) if item["%"]}
-        overwritten = _OVERWRITTEN_OPERAND.get(kind, 0) if kind.endswith("_") else None
+        overwritten = _OVERWRITTEN_OPERAND.get(kind, 0 if kind.endswith("_") else None)
         if overwritten is not None and overwritten in inputs and 0 in outputs:
             # Later ops may name either the result or the operand, and must see the new value.
             outputs[0] = inputs[overwritten]

@@ -9,7 +9,7 @@ from onnx_ir import DataType, Value
 
 from gpurt.frontends.paddle.builder import Builder, Integers, Unsupported, dtype_of, known, open_shape, rank
 from gpurt.frontends.paddle.registry import lowering
-from gpurt.frontends.paddle.scope import Site
+from gpurt.frontends.paddle.scope import OPEN_RANK, Site
 
 # What Paddle's Python front end stores in a variable that the source had not yet assigned.
 _UNASSIGNED = np.float32(1.77113e27)
@@ -122,7 +122,9 @@ def loop(graph: Builder, condition: Value, *, elements: list[Value] | None = Non
     if not initial:
         return ()
     for position, (inner, result) in enumerate(zip(carried, results, strict=True)):
-        if _is_unassigned(initial[position]) and not inner.uses():
+        # A variable of the body's own starts as a filler, whose type is only Paddle's guess.
+        start = initial[position]
+        if not inner.uses() and (_is_unassigned(start) or start.type != result.type):
             initial[position] = _stand_in(graph, None, result)
             inner.type, inner.shape = result.type, open_shape(_rank_of([result]))
     outputs = graph.ops("Loop", len(initial), None, graph.scalar(condition, DataType.BOOL), *initial, body=body)
@@ -183,6 +185,14 @@ def array_write(graph: Builder, array: Value, x: Value, i: Value) -> Value:
     # An array's shape is that of its elements, which may differ in size.
     result.shape = open_shape(_rank_of([x]))
     return result
+
+
+@lowering("pir:array_pop")
+def array_pop(graph: Builder, array: Value, *, index: int) -> tuple[Value, Value]:
+    element = graph.op("SequenceAt", array, np.int64(index))
+    # Paddle declares the element a scalar, whatever it is.
+    element.meta[OPEN_RANK] = element.shape is None
+    return graph.op("SequenceErase", array, np.int64(index)), element
 
 
 @lowering("desc:tensor_array_to_tensor pir:array_to_tensor")

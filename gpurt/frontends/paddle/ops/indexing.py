@@ -11,13 +11,13 @@ from gpurt.frontends.paddle.builder import (
     Builder,
     Integers,
     Scalar,
-    Unsupported,
     dtype_of,
     known,
     open_shape,
     positive_axis,
     rank,
 )
+from gpurt.frontends.paddle.loops import repeat
 from gpurt.frontends.paddle.registry import choose, lowering
 from gpurt.frontends.paddle.scope import Site
 
@@ -48,7 +48,7 @@ def slice_tensor(
 ) -> Value:
     if isinstance(input.type, ir.SequenceType):
         if not decrease_axis:
-            raise Unsupported("a range of a tensor array")
+            return _part_of_array(graph, input, starts, ends)
         return graph.op("SequenceAt", input, graph.scalar(graph.integers(starts), DataType.INT64))
     if len(axes) == 1 and list(decrease_axis) == list(axes):
         # One position. This also reads index -1 correctly, whose end Paddle may write as 0.
@@ -56,6 +56,17 @@ def slice_tensor(
     return graph.squeeze(
         _cut(graph, input, axes, starts, _last_ends(graph, axes, starts, ends, decrease_axis)), decrease_axis
     )
+
+
+def _part_of_array(graph: Builder, array: Value, starts: Integers, ends: Integers) -> Value:
+    places = _cut(graph, graph.count_to(graph.op("SequenceLength", array)), [0], starts, ends)
+
+    def append(index: Value, part: Value) -> list[Value]:
+        return [graph.op("SequenceInsert", part, graph.op("SequenceAt", array, graph.op("Gather", places, index)))]
+
+    (part,) = repeat(graph, graph.length(places, 0), [graph.op("SequenceEmpty", dtype=int(dtype_of(array)))], append)
+    part.shape = array.shape
+    return part
 
 
 def _last_ends(
