@@ -16,6 +16,8 @@ def __getattr__(name: str) -> Any:
     # Importing ONNX takes seconds, which `import gpurt` and `gpurt --help` must not pay.
     if name in ("Model", "load"):
         return getattr(importlib.import_module("gpurt.model"), name)
+    if name in ("inference", "jit"):
+        return importlib.import_module(f"gpurt.{name}")
     raise AttributeError(f"module 'gpurt' has no attribute {name!r}")
 
 

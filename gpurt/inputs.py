@@ -110,11 +110,9 @@ class Signature:
                     )
         self._accepted = found
 
-    def check_profiles(self, profiles: Mapping[str, Profile]) -> None:
-        if not isinstance(profiles, Mapping) or not all(isinstance(each, Profile) for each in profiles.values()):
-            raise Error(f"Expected `shapes` as a dict of gpurt.Profile by input name, but found {profiles!r}.")
+    def check_profile(self, profiles: Mapping[str, Profile]) -> None:
         for name in profiles:
             if name not in self._names:
-                raise Error(f"`shapes` has a profile for {name!r}, but no input has that name. {self._takes()}")
+                raise Error(f"There is a profile for {name!r}, but no input has that name. {self._takes()}")
         for bound in ("min", "opt", "max"):
             self.check_shapes([getattr(profiles[name], bound) if name in profiles else None for name in self._names])

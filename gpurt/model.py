@@ -2,26 +2,30 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from gpurt import options
-from gpurt.backends import cpu, cuda
-from gpurt.device import Device, is_device_array
+from gpurt import options, trt
+from gpurt.backends import cpu, cuda, onnx_runtime
+from gpurt.device import is_device_array
 from gpurt.errors import Error
 from gpurt.frontends import read_model
 from gpurt.graph.facts import BFLOAT16, FLOAT16, facts
+from gpurt.graph.inference import declare_inputs
 from gpurt.inputs import Signature, host_array, require_device_type
 from gpurt.kernels_cuda.site import Target
+from gpurt.options import Settings
 from gpurt.passes import optimize
+from gpurt.passes.normalize import open_declared_sizes
 from gpurt.plan import report
 from gpurt.plan.executors import CpuExecutor, Executor, GpuExecutor
 from gpurt.plan.loans import Loans
-from gpurt.specs import Profile, Spec
+from gpurt.specs import Spec
 
-_HALF_TYPES = {"fp16": FLOAT16, "bf16": BFLOAT16}
+HALF_TYPES = {"fp16": FLOAT16, "bf16": BFLOAT16}
 
 
 def load(
@@ -29,7 +33,10 @@ def load(
     device: str = "auto",
     precision: str = "fp32",
     backend: str = "native",
-    shapes: Mapping[str, Profile] | None = None,
+    shapes: options.Shapes | None = None,
+    *,
+    strict_shapes: bool = False,
+    cache_dir: str | os.PathLike[str] | None = None,
 ) -> "Model":
     """Loads an ONNX or Paddle model, and compiles all that any input size will need.
 
@@ -37,15 +44,22 @@ def load(
         path: A model file, its folder or prefix, or "hf://owner/name[/file]".
         device: "auto", "cpu", "cuda" or one such as "cuda:1". Only "auto" falls back to the CPU.
         precision: "fp32", "tf32", "fp16" or "bf16". Inputs and outputs keep the model's own types.
-        backend: "native".
-        shapes: The shapes to expect for some inputs, by name.
+        backend: "native", "tensorrt" or "onnxruntime".
+        shapes: A `Profile` of the shapes to expect, by input name; or a list of such dicts.
+        strict_shapes: With TensorRT, raise for a shape outside every profile instead of using gpurt's own kernels.
+        cache_dir: Where TensorRT's engines are kept, such as a folder that `gpurt export` wrote.
     """
     options.check_choices(precision, backend)
-    gpu = options.find_device(device)
-    return Model(read_model(path), gpu, precision, {} if shapes is None else shapes)
+    profiles = options.as_profiles(shapes)
+    if backend == "onnxruntime" and device == "auto" and not onnx_runtime.has_cuda():
+        options.say_once("gpurt is running ONNX Runtime on the CPU, as this build of it has no CUDA provider.")
+        device = "cpu"
+    gpu = options.find_device("cuda" if backend == "tensorrt" and device == "auto" else device)
+    tensorrt = trt.TensorRtOptions(strict_shapes=strict_shapes, cache_dir=cache_dir)
+    return Model(read_model(path), Settings(gpu, precision, backend, profiles, tensorrt=tensorrt))
 
 
-def _declared(value: ir.Value) -> Spec:
+def declared_spec(value: ir.Value) -> Spec:
     dtype = value.dtype.numpy() if isinstance(value.type, ir.TensorType) and value.dtype else None
     sizes = (
         None if value.shape is None else [size if isinstance(size, int) else size.value or "?" for size in value.shape]
@@ -67,26 +81,50 @@ def _inferred(declared: Spec, value: ir.Value) -> Spec:
 class Model:
     """A loaded model, made by `gpurt.load`. Any number of threads may call it at once."""
 
-    def __init__(self, model: ir.Model, gpu: Device | None, precision: str, profiles: Mapping[str, Profile]) -> None:
-        self._gpu, self._asked_precision = gpu, precision
-        self._precision = options.precision_used(precision, gpu)
-        self._inputs = tuple(map(_declared, model.graph.inputs))
-        declared_outputs = list(map(_declared, model.graph.outputs))
-        graph = optimize(model, for_gpu=gpu is not None, half_type=_HALF_TYPES.get(self._precision))
-        self._outputs = tuple(map(_inferred, declared_outputs, graph.outputs))
-        self._signature = Signature(self._inputs, [facts(value).shape for value in graph.inputs])
-        self._signature.check_profiles(profiles)
+    def __init__(self, model: ir.Model, settings: Settings) -> None:
+        """Not for users: its arguments may change."""
+        self._settings, self._gpu = settings, settings.gpu
+        self._inputs = tuple(map(declared_spec, model.graph.inputs))
+        self._outputs = tuple(map(declared_spec, model.graph.outputs))
         self._loans = Loans()
-        self._executor: Executor
+        self._executor = self._use_onnx_runtime(model) if settings.backend == "onnxruntime" else self._build(model)
+
+    def _use_onnx_runtime(self, model: ir.Model) -> Executor:
+        self._precision = "fp32"
+        open_declared_sizes(model)
+        declare_inputs(model.graph)
+        self._take_inputs_of(model.graph)
+        return onnx_runtime.OnnxRuntimeExecutor(model, self._gpu, self._settings.threads, self._settings.fuses)
+
+    def _take_inputs_of(self, graph: ir.Graph) -> None:
+        self._signature = Signature(self._inputs, [facts(value).shape for value in graph.inputs])
+        for profile in self._settings.profiles:
+            self._signature.check_profile(profile)
+
+    def _build(self, model: ir.Model) -> Executor:
+        settings, gpu = self._settings, self._gpu
+        if gpu is None and settings.backend == "tensorrt":
+            raise Error('TensorRT needs a GPU, but the CPU was asked for. Use device="cuda", or backend="native".')
+        self._precision = options.precision_used(settings.precision, gpu)
+        half_type = HALF_TYPES.get(self._precision)
+        graph = optimize(
+            model, for_gpu=gpu is not None, half_type=half_type, fp32_ops=settings.fp32_ops, fuses=settings.fuses
+        )
+        self._outputs = tuple(map(_inferred, self._outputs, graph.outputs))
+        self._take_inputs_of(graph)
         if gpu is None:
             self._plan = cpu.make_plan(graph)
-            self._executor = CpuExecutor(self._plan)
-        else:
-            target = Target(gpu.capability, gpu.multiprocessors, gpu.max_shared_bytes, self._precision == "tf32")
-            self._plan = cuda.make_plan(graph, target)
-            preferred = report.input_sizes(self._plan, {name: each.opt for name, each in profiles.items()})
-            largest = report.input_sizes(self._plan, {name: each.max for name, each in profiles.items()})
-            self._executor = GpuExecutor(self._plan, gpu, preferred, largest)
+            return CpuExecutor(self._plan, settings.threads)
+        target = Target(gpu.capability, gpu.multiprocessors, gpu.max_shared_bytes, self._precision == "tf32")
+        self._plan = cuda.make_plan(graph, target, settings.storage)
+        preferred, largest = (
+            [report.input_sizes(self._plan, {name: pick(x) for name, x in each.items()}) for each in settings.profiles]
+            for pick in (attrgetter("opt"), attrgetter("max"))
+        )
+        if settings.backend == "native":
+            return GpuExecutor(self._plan, gpu, preferred[0] if preferred else {}, *largest)
+        native = GpuExecutor(self._plan, gpu, {})
+        return trt.make_executor(graph, gpu, target, settings.profiles, settings.tensorrt, native)
 
     @property
     def inputs(self) -> Sequence[Spec]:
@@ -122,11 +160,11 @@ class Model:
 
     def explain(self) -> str:
         """Says what runs where, at which precision, and why anything is not in a kernel."""
-        where = "cpu (NumPy)" if self._gpu is None else f"{self.device} ({self._gpu.name})"
-        precision = self._precision
-        if precision != self._asked_precision:
-            precision += f" ({self._asked_precision} was asked for, but this device has no faster form of it)"
-        lines = [f"Device: {where}", "Backend: native", f"Precision: {precision}"]
+        where = "cpu" if self._gpu is None else f"{self.device} ({self._gpu.name})"
+        precision, asked = self._precision, self._settings.precision
+        if precision != asked:
+            precision += f" ({asked} was asked for, but this device and backend have no faster form of it)"
+        lines = [f"Device: {where}", f"Backend: {self._settings.backend}", f"Precision: {precision}"]
         lines += [f"Input {spec}" for spec in self._inputs] + [f"Output {spec}" for spec in self._outputs]
         return "\n".join([*lines, "", *self._executor.describe()])
 
@@ -134,9 +172,10 @@ class Model:
         names = (", ".join(repr(spec.name) for spec in specs) for specs in (self._inputs, self._outputs))
         return "<gpurt.Model ({}) -> ({}) on {}, {}>".format(*names, self.device, self._precision)
 
-    def _run(self, values: Sequence[Any]) -> list[Any]:
+    def _run(self, values: Sequence[Any], *, resident: bool = False) -> list[Any]:
+        """`resident` is for a caller that keeps its arrays on the model's GPU: outputs stay there too."""
         on_device = [type(value) is not np.ndarray and is_device_array(value) for value in values]
-        if not any(on_device):
+        if not any(on_device) and not resident:
             return self._executor.run(self._checked(list(map(host_array, self._inputs, values))))
         if self._gpu is None:
             raise Error(
@@ -151,7 +190,8 @@ class Model:
                 for spec, value, flag in zip(self._inputs, borrowed, on_device, strict=True)
             ]
             try:
-                return self._executor.run(self._checked(dense), on_device=True)
+                in_place = resident and all(a is b for a, b in zip(dense, borrowed, strict=True))
+                return self._executor.run(self._checked(dense), on_device=True, in_place=in_place)
             finally:
                 if any(view is not value for view, value in zip(borrowed, values, strict=True)):
                     self._loans.hold(borrowed, self._gpu)

@@ -3,20 +3,63 @@
 import functools
 import logging
 import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from gpurt.device import Device, open_device
 from gpurt.errors import Error
+from gpurt.kernels_cuda.site import Storage
+from gpurt.specs import Profile
+from gpurt.trt import TensorRtOptions
+
+Shapes = Mapping[str, Profile | Sequence[Profile]] | Sequence[Mapping[str, Profile]]
 
 _PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
-_NOT_YET = {"int8", "tensorrt", "onnxruntime"}
+_BACKENDS = ("native", "tensorrt", "onnxruntime")
 _FIRST_WITH_BF16_AND_TF32 = (8, 0)
 
 
+@dataclass(frozen=True)
+class Settings:
+    """How a model is to be built, whichever interface asked for it."""
+
+    gpu: Device | None = None
+    precision: str = "fp32"
+    backend: str = "native"
+    profiles: Sequence[Mapping[str, Profile]] = ()
+    fuses: bool = True
+    fp32_ops: frozenset[str] = frozenset()  # ONNX ops that keep their precision.
+    threads: int | None = None  # For work on the CPU.
+    tensorrt: TensorRtOptions = field(default_factory=TensorRtOptions)
+    storage: Storage = field(default_factory=Storage)  # Models with one storage hold equal weights once.
+
+
 def check_choices(precision: str, backend: str) -> None:
-    for name, value, choices in (("precision", precision, _PRECISIONS), ("backend", backend, ("native",))):
+    for name, value, choices in (("precision", precision, _PRECISIONS), ("backend", backend, _BACKENDS)):
         if value not in choices:
-            known = ", which this version of gpurt does not offer" if str(value) in _NOT_YET else ""
+            known = ", which this version of gpurt does not offer" if value == "int8" else ""
             raise Error(f"Expected {name} to be {' or '.join(map(repr, choices))}, but found {value!r}{known}.")
+
+
+def as_profiles(shapes: Shapes | None) -> list[dict[str, Profile]]:
+    """One dict for each profile, from a list of dicts or from a dict of one or several for each input."""
+    found: list[object] = []
+    if isinstance(shapes, Mapping):
+        counts = {len(each) for each in shapes.values() if isinstance(each, list | tuple)}
+        if len(counts) > 1:
+            raise Error(f"Expected as many profiles for each input, but found {sorted(counts)}. Repeat one if need be.")
+        for index in range(max(counts, default=1) if shapes else 0):
+            found.append(
+                {name: each[index] if isinstance(each, list | tuple) else each for name, each in shapes.items()}
+            )
+    elif shapes is not None:
+        found = list(shapes) if isinstance(shapes, list | tuple) else [shapes]
+    profiles = [dict(each) for each in found if isinstance(each, Mapping)]
+    if len(profiles) < len(found) or not all(isinstance(x, Profile) for each in profiles for x in each.values()):
+        raise Error(
+            f"Expected `shapes` as a dict of gpurt.Profile by input name, or a list of those: found {shapes!r}."
+        )
+    return profiles
 
 
 def find_device(device: str) -> Device | None:
@@ -27,9 +70,9 @@ def find_device(device: str) -> Device | None:
         try:
             gpu = open_device(0)
         except Error as error:
-            _say_once(f"gpurt is running on the CPU, as it can use no GPU. {error}")
+            say_once(f"gpurt is running on the CPU, as it can use no GPU. {error}")
             return None
-        _say_once(f"gpurt is running on cuda:0 ({gpu.name}).")
+        say_once(f"gpurt is running on cuda:0 ({gpu.name}).")
         return gpu
     if not isinstance(device, str) or not (match := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", device)):
         raise Error(f"Expected device to be 'auto', 'cpu', 'cuda' or one such as 'cuda:1', but found {device!r}.")
@@ -50,5 +93,5 @@ def precision_used(precision: str, gpu: Device | None) -> str:
 
 
 @functools.cache
-def _say_once(message: str) -> None:
+def say_once(message: str) -> None:
     logging.getLogger("gpurt").warning(message)  # The level that shows when logging has not been set up.

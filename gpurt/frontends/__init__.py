@@ -1,6 +1,7 @@
 """Model files in, one ONNX graph out."""
 
 import os
+from pathlib import Path
 
 import onnx_ir as ir
 
@@ -9,7 +10,7 @@ from gpurt.frontends.locate import locate
 from gpurt.frontends.onnx import read_onnx
 from gpurt.frontends.paddle import read_paddle
 
-__all__ = ["read_model", "read_paddle"]
+__all__ = ["read_model", "read_paddle", "read_parts"]
 
 
 def read_model(source: str | os.PathLike[str]) -> ir.Model:
@@ -22,3 +23,13 @@ def read_model(source: str | os.PathLike[str]) -> ir.Model:
     if identify(map_file(path), str(path)) is Format.ONNX:
         return read_onnx(path)
     return read_paddle(path)
+
+
+def read_parts(program: str | bytes, parameters: str | bytes) -> ir.Model:
+    """Read a model given as two paths or two buffers. The second may be empty, and ONNX has no use for it."""
+    if isinstance(program, bytes):
+        if identify(memoryview(program), "The model buffer") is Format.ONNX:
+            return read_onnx(Path("The model buffer"), memoryview(program))
+    elif not parameters or identify(map_file(Path(program)), program) is Format.ONNX:
+        return read_model(program)
+    return read_paddle(program, parameters or None)

@@ -1,6 +1,6 @@
 """Rewrites of the graph, one in each file. `optimize` orders them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 
 import numpy as np
@@ -23,27 +23,26 @@ from gpurt.passes.normalize import normalize
 from gpurt.passes.remove_unused import remove_unused
 
 
-def optimize(model: ir.Model, *, for_gpu: bool, half_type: np.dtype | None = None) -> ir.Graph:
+def optimize(
+    model: ir.Model,
+    *,
+    for_gpu: bool,
+    half_type: np.dtype | None = None,
+    fp32_ops: Container[str] = (),
+    fuses: bool = True,
+) -> ir.Graph:
     """Rewrites the model in place, and gives its graph with the facts of every value."""
     graph = normalize(model)
     remove_unused(graph)
     check_ops(graph)
     declare_inputs(graph)
-    passes: list[Callable[[ir.Graph], None]] = [
-        fold_constants,
-        narrow_inputs,
-        decompose,
-        fold_constants,
-        merge_duplicates,
-        fold_into_convolution,
-        fuse_gelu,
-        fuse_layer_norm,
-        fuse_attention,
-    ]
-    if for_gpu:
+    passes: list[Callable[[ir.Graph], None]] = [fold_constants, narrow_inputs, decompose, fold_constants]
+    if fuses:
+        passes += [merge_duplicates, fold_into_convolution, fuse_gelu, fuse_layer_norm, fuse_attention]
+    if fuses and for_gpu:
         passes.append(merge_projections)
     if half_type is not None:
-        passes.append(partial(lower_precision, half_type=half_type))
+        passes.append(partial(lower_precision, half_type=half_type, fp32_ops=fp32_ops))
     for rewrite in passes:
         rewrite(graph)
         remove_unused(graph)

@@ -4,6 +4,8 @@ Everything else gets float32 back: sums, powers and exponentials, masks, and any
 cannot hold. A cast beside an elementwise op or a product costs nothing, as it is fused into that kernel.
 """
 
+from collections.abc import Container
+
 import ml_dtypes
 import numpy as np
 import onnx_ir as ir
@@ -12,7 +14,7 @@ from gpurt.graph.edit import apply, is_port, new_constant, walk
 from gpurt.graph.facts import FLOAT32, Operation, constant, facts
 from gpurt.graph.inference import has_exact_shapes
 
-_PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Attention", "LSTM", "GRU"}
+_PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Attention", "LSTM", "GRU", "Einsum"}
 _NORMS = {"LayerNormalization", "RMSNormalization", "InstanceNormalization", "GroupNormalization"}
 _KEEP_RANGE = {
     *("Abs", "Add", "Clip", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Max", "Min", "Mish", "Mul"),
@@ -25,13 +27,13 @@ _TAKE_ANY_FLOAT = {"ArgMax", "ArgMin", "Cast", "Shape", "Size"}
 _DATA_INPUTS = {"Attention": 3, "Resize": 1}  # The later ones are masks and coordinates.
 
 
-def lower_precision(graph: ir.Graph, half_type: np.dtype) -> None:
-    _Lowering(half_type).run(graph)
+def lower_precision(graph: ir.Graph, half_type: np.dtype, fp32_ops: Container[str]) -> None:
+    _Lowering(half_type, fp32_ops).run(graph)
 
 
 class _Lowering:
-    def __init__(self, half_type: np.dtype) -> None:
-        self._half_type = half_type
+    def __init__(self, half_type: np.dtype, fp32_ops: Container[str]) -> None:
+        self._half_type, self._fp32_ops = half_type, fp32_ops
         self._lowered: set[ir.Value] = set()  # The model has these as float32.
         self._casts: dict[tuple[ir.Value, ir.Graph | None], ir.Value] = {}
 
@@ -41,7 +43,7 @@ class _Lowering:
                 continue
             floats = {i: value for i, value in enumerate(node.inputs) if value and facts(value).dtype == FLOAT32}
             data = {i: value for i, value in floats.items() if i < _DATA_INPUTS.get(node.op_type, len(node.inputs))}
-            lowers = self._runs_in_half(node, list(data.values()))
+            lowers = node.op_type not in self._fp32_ops and self._runs_in_half(node, list(data.values()))
             for index, value in floats.items():
                 if (value in self._lowered) != (lowers and index in data):
                     node.replace_input_with(index, self._converted(value, node))

@@ -12,8 +12,7 @@ def normalize(model: ir.Model) -> ir.Graph:
     graph = model.graph
     graph.meta[OPSET] = model.opset_imports[""]
     _normalize(graph)
-    if model.producer_name == "paddle":
-        _open_declared_sizes(graph)
+    open_declared_sizes(model)
     return graph
 
 
@@ -34,9 +33,9 @@ def _normalize(graph: ir.Graph) -> None:
             _normalize(body)
 
 
-def _open_declared_sizes(graph: ir.Graph) -> None:
+def open_declared_sizes(model: ir.Model) -> None:
     """Paddle runs a model at sizes other than those it declares. Only an image's channels are taken on trust."""
-    for value in graph.inputs:
+    for value in model.graph.inputs if model.producer_name == "paddle" else ():
         if value.shape is not None:
             is_image = len(value.shape) >= 4
             value.shape = ir.Shape(

@@ -10,6 +10,7 @@ import numpy as np
 from gpurt.device import Device
 from gpurt.graph.dims import Symbol
 from gpurt.plan.arena import ALIGNMENT
+from gpurt.plan.blas_threads import blas_limited_to
 from gpurt.plan.context import Context
 from gpurt.plan.interpreter import Interpreter
 from gpurt.plan.loaded import LoadedPlan
@@ -54,12 +55,13 @@ class Executor(Protocol):
 
 
 class CpuExecutor:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, threads: int | None = None) -> None:
+        self._plan, self._threads = plan, threads
         self._interpreter = Interpreter(plan)
 
     def run(self, inputs: Sequence[Any], *, on_device: bool = False, in_place: bool = False) -> list[Any]:
-        return _owned(self._interpreter.run(inputs, {}, None), inputs)
+        with contextlib.nullcontext() if self._threads is None else blas_limited_to(self._threads):
+            return _owned(self._interpreter.run(inputs, {}, None), inputs)
 
     def shrink(self) -> int:
         return 0  # Nothing is kept between calls.
@@ -69,13 +71,20 @@ class CpuExecutor:
 
 
 class GpuExecutor:
-    def __init__(self, plan: Plan, device: Device, preferred: Mapping[Symbol, int], largest: Sizes) -> None:
+    def __init__(self, plan: Plan, device: Device, preferred: Mapping[Symbol, int], *largest: Sizes) -> None:
         self._plan, self._device = plan, device
         self._interpreter = Interpreter(plan)
         self.loaded = LoadedPlan(plan, device, preferred)
         self._permits = threading.Semaphore(MOST_CONTEXTS)
-        binders = [binder for binder in self.loaded.binders.values() if largest.keys() >= set(binder.symbols)]
-        self._reserved = max((binder.arena_bytes(largest) for binder in binders), default=0)
+        self._reserved = max(
+            (
+                binder.arena_bytes(sizes)
+                for sizes in largest
+                for binder in self.loaded.binders.values()
+                if sizes.keys() >= set(binder.symbols)
+            ),
+            default=0,
+        )
         with device.activate():
             self._idle = [self._new_context()]
 

@@ -42,7 +42,7 @@ def test_wrong_inputs(call, message, layers, device):
         ({"device": "gpu"}, "Expected device to be .* found 'gpu'"),
         ({"device": 0}, "Expected device to be .* found 0"),
         ({"precision": "half"}, "Expected precision to be .*'fp16'.* found 'half'"),
-        ({"backend": "fast"}, "Expected backend to be 'native'"),
+        ({"backend": "fast"}, "Expected backend to be 'native' or"),
         ({"shapes": {"x0": (1, 2, 8)}}, "dict of gpurt.Profile"),
         ({"shapes": {"image": gpurt.Profile((1,), (1,), (1,))}}, "no input has that name"),
         ({"shapes": {"x0": gpurt.Profile((1,), (1,), (1,))}}, "Expected rank 3"),

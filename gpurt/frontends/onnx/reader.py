@@ -14,8 +14,11 @@ from gpurt.frontends.onnx import tensors
 from gpurt.frontends.onnx.upgrade import OLDEST_OPSET, upgrade
 
 
-def read_onnx(path: Path) -> ir.Model:
-    model = _parse(path)
+def read_onnx(path: Path, content: memoryview | None = None) -> ir.Model:
+    """Given `content`, the path only names it in messages, and it may have no external data."""
+    model = _parse(path, content)
+    if content is not None and any(isinstance(tensor, ir.ExternalTensor) for tensor in tensors.of_model(model)):
+        raise Error(f"{path}: expected all weights inside it, found some in other files. Load the model by its path.")
     _require_opset(model, path)
     tensors.load(model, path)
     try:
@@ -42,8 +45,8 @@ def external_locations(path: Path) -> list[str]:
     return sorted({str(tensor.location) for tensor in found if isinstance(tensor, ir.ExternalTensor)})
 
 
-def _parse(path: Path) -> ir.Model:
-    content = map_file(path)
+def _parse(path: Path, content: memoryview | None = None) -> ir.Model:
+    content = map_file(path) if content is None else content
     damaged = f"{path}: expected a whole ONNX model, found one that is cut or damaged ({len(content):,} bytes"
     proto = onnx.ModelProto()
     try:

@@ -84,7 +84,9 @@ def _properties(file: Path) -> dict[str, Any]:
     saved = Properties()
     try:
         saved.ParseFromString(bytes(map_file(file)))
-        return {entry.name: _decoded(getattr(entry, _PROPERTY_FIELDS[entry.type])) for entry in saved.entries}
+        values = [_decoded(getattr(entry, _PROPERTY_FIELDS[entry.type])) for entry in saved.entries]
+        # Names are saved as Class.property.
+        return {entry.name.rpartition(".")[2]: value for entry, value in zip(saved.entries, values, strict=True)}
     except (DecodeError, KeyError, UnicodeDecodeError) as error:
         raise Error(
             f"{file}: expected properties of numbers and text, found other data. Save the layer again."

@@ -1,0 +1,55 @@
+"""Writes a model in the forms that `gpurt export` offers."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+
+from gpurt import options, trt
+from gpurt.errors import Error
+from gpurt.frontends import read_model
+from gpurt.graph import standard
+from gpurt.graph.facts import facts
+from gpurt.inputs import Signature
+from gpurt.model import HALF_TYPES, declared_spec
+from gpurt.passes import optimize
+from gpurt.passes.normalize import open_declared_sizes
+from gpurt.specs import Profile
+
+
+def export_onnx(source: str, destination: Path) -> None:
+    """An existing file is replaced only by a complete new one."""
+    model = read_model(source)
+    open_declared_sizes(model)
+    standard.forget_output_sizes(model)
+    if any(value.shape is None for value in model.graph.outputs):  # ONNX's checker wants each output's rank.
+        for value, inferred in zip(
+            model.graph.outputs, optimize(read_model(source), for_gpu=False).outputs, strict=True
+        ):
+            if value.shape is None and (shape := facts(inferred).shape) is not None:
+                value.shape = ir.Shape([None] * len(shape))
+    if model.producer_name == "paddle":
+        model.producer_name = "gpurt"
+    path = Path(os.path.realpath(destination))
+    if path.exists() and not path.is_file():
+        raise Error(f"Expected a file to write, but {destination} is not one. Give a name such as model.onnx.")
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".gpurt-") as scratch:
+            standard.save(model, Path(scratch, path.name))
+            for file in sorted(Path(scratch).iterdir(), reverse=True):  # Weights first.
+                file.replace(path.with_name(file.name))
+    except OSError as error:
+        raise Error(f"Cannot write {destination}: {error.strerror or error}. Choose another path.") from error
+
+
+def export_engines(source: str, folder: Path, precision: str, profiles: Sequence[Mapping[str, Profile]]) -> object:
+    """Gives a report to print. `gpurt.load(cache_dir=folder)` then finds the engines."""
+    options.check_choices(precision, "tensorrt")
+    model = read_model(source)
+    specs = list(map(declared_spec, model.graph.inputs))
+    graph = optimize(model, for_gpu=True, half_type=HALF_TYPES.get(precision))
+    for profile in profiles:
+        Signature(specs, [facts(value).shape for value in graph.inputs]).check_profile(profile)
+    return trt.build_engines(graph, profiles, trt.TensorRtOptions(cache_dir=folder), allows_tf32=precision == "tf32")

@@ -1,0 +1,72 @@
+"""From a Config's choices to a model."""
+
+import os
+
+import onnx_ir as ir
+
+from gpurt.device import open_device
+from gpurt.device.cache import caching_in
+from gpurt.errors import Error
+from gpurt.frontends import read_model, read_parts
+from gpurt.inference.config import Choices
+from gpurt.inference.enums import PrecisionType
+from gpurt.inference.op_names import onnx_ops
+from gpurt.model import Model
+from gpurt.options import Settings, say_once
+from gpurt.specs import Profile
+from gpurt.trt import TensorRtOptions, shape_ranges
+
+_PRECISIONS = {PrecisionType.Half: "fp16", PrecisionType.Bfloat16: "bf16"}
+
+
+def build_model(choices: Choices) -> Model:
+    gpu = open_device(choices.gpu_device_id) if choices.use_gpu else None
+    model = _read(choices)
+    backend, precision = "onnxruntime" if choices.use_onnxruntime else "native", choices.precision
+    if choices.use_tensorrt and backend == "native":
+        if gpu is None:
+            say_once("TensorRT is left out, as enable_use_gpu was not called.")
+        elif not choices.collects_shapes:
+            backend = "tensorrt"
+        precision = choices.tensorrt_precision or precision
+    if precision is PrecisionType.Int8 and gpu is not None:
+        say_once("Int8 runs the quantisation that is in the model. Layers that have none stay in float32.")
+    profile = _profile(choices, model) if backend == "tensorrt" else {}
+    settings = Settings(
+        gpu,
+        _PRECISIONS.get(precision, "fp32"),
+        backend,
+        [profile] if profile else [],
+        fuses=choices.ir_optim or (backend == "onnxruntime" and choices.ort_optimization),
+        fp32_ops=onnx_ops(choices.fp32_ops, "exp_disable_mixed_precision_ops"),
+        threads=choices.threads,
+        tensorrt=TensorRtOptions(
+            min_subgraph_size=choices.tensorrt_min_subgraph_size,
+            excluded_ops=onnx_ops(choices.tensorrt_excluded_ops, "exp_disable_tensorrt_ops"),
+            workspace_bytes=choices.tensorrt_workspace or None,
+            cache_dir=choices.cache_dir or None,
+        ),
+    )
+    with caching_in(choices.cache_dir or None):
+        return Model(model, settings)
+
+
+def _read(choices: Choices) -> ir.Model:
+    if choices.buffers is not None:
+        return read_parts(*choices.buffers)
+    if choices.prog_file:
+        return read_parts(choices.prog_file, choices.params_file)
+    if not choices.model_dir:
+        raise Error("The Config names no model. Give its folder or files to Config(...), or call set_model.")
+    return read_model(choices.model_dir)
+
+
+def _profile(choices: Choices, model: ir.Model) -> dict[str, Profile]:
+    """Paddle needs the ranges of inner tensors too. Here they are derived, so any that are given are passed over."""
+    inputs = {value.name for value in model.graph.inputs}
+    inner = {value.name for node in model.graph.all_nodes() for value in node.outputs} - inputs
+    profile = {}
+    if choices.uses_tuned_shapes and os.path.exists(choices.shape_range_path):
+        stored = shape_ranges.read_ranges(choices.shape_range_path)
+        profile = {name: each for name, each in stored.items() if name in inputs}
+    return profile | {name: each for name, each in choices.profile.items() if name not in inner}
