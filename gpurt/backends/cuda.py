@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from gpurt.backends.cpu import host_step
 from gpurt.backends.fusion import Group, find_groups, make_formula
+from gpurt.backends.offload import Offload, dense_before_engines, engine_call
 from gpurt.backends.placement import Where, place_nodes
 from gpurt.graph.facts import facts, requirements, symbols_of
 from gpurt.kernels_cuda.catalogue import all_launchers
@@ -20,6 +21,18 @@ def make_plan(graph: ir.Graph, target: Target, storage: Storage | None = None) -
     return _Planner(target, storage or Storage()).plan(graph, ())
 
 
+def make_mixed_plan(graph: ir.Graph, target: Target, order: Sequence[ir.Node], offloads: Sequence[Offload]) -> Plan:
+    """`order` is a running order of all the graph's nodes, in which each offload's lie together."""
+    with dense_before_engines(order, offloads):
+        steps = _Planner(target, Storage()).steps(graph, order, graph.outputs, offloads)
+    return Plan(list(graph.inputs), list(graph.outputs), steps)
+
+
+def make_partial_plan(graph: ir.Graph, target: Target, order: Sequence[ir.Node], results: Sequence[ir.Value]) -> Plan:
+    """Runs only the nodes of `order`, and gives inner values."""
+    return Plan(list(graph.inputs), list(results), _Planner(target, Storage()).steps(graph, order, results))
+
+
 class _Planner:
     """The open stretch joins `steps` only when it closes, so a host step that does not need it goes before it."""
 
@@ -31,21 +44,32 @@ class _Planner:
         self._unmade: set[ir.Value] = set()  # Shape arithmetic that no step has needed as an array so far.
 
     def plan(self, graph: ir.Graph, outer: Sequence[ir.Value]) -> Plan:
+        return Plan([*graph.inputs, *outer], list(graph.outputs), self.steps(graph, list(graph), graph.outputs))
+
+    def steps(
+        self, graph: ir.Graph, order: Sequence[ir.Node], results: Sequence[ir.Value], offloads: Sequence[Offload] = ()
+    ) -> list[Step]:
         places = place_nodes(graph)
+        taken = {node: offload for offload in offloads for node in offload.nodes}
         idle = {node for node, (where, _) in places.items() if where is Where.SIZES}
-        groups = find_groups([node for node, (where, _) in places.items() if where is Where.KERNEL], idle)
-        for node, (where, reason) in places.items():
-            if where is Where.SIZES:
+        kernel_nodes = [node for node in order if places[node][0] is Where.KERNEL and node not in taken]
+        groups = find_groups(kernel_nodes, idle, set(results))
+        for node in order:
+            where, reason = places[node]
+            if node in taken:
+                if node is taken[node].nodes[-1]:
+                    self._add_engine_call(taken[node])
+            elif where is Where.SIZES:
                 self._scope.stretch.requirements += requirements(node)
                 self._unmade.update(node.outputs)
             elif where is Where.HOST:
                 self._add_host_step(node, reason)
             elif node is groups[node].nodes[-1]:
                 self._add_kernel(groups[node])
-        for value in graph.outputs:
+        for value in results:
             self._provide(value)
         self._close_stretch()
-        return Plan([*graph.inputs, *outer], list(graph.outputs), self._steps)
+        return self._steps
 
     def _plan_body(self, graph: ir.Graph, outer: Sequence[ir.Value]) -> Plan:
         return _Planner(self._target, self._storage).plan(graph, outer)
@@ -79,6 +103,13 @@ class _Planner:
             for value in deciding:
                 self._provide(value)
             self._close_stretch()
+
+    def _add_engine_call(self, offload: Offload) -> None:
+        stretch = self._scope.stretch
+        stretch.engine_calls.append(engine_call(offload, self._scope))
+        stretch.nodes += offload.nodes
+        stretch.requirements += [need for node in offload.nodes for need in requirements(node)]
+        self._homes |= dict.fromkeys(offload.outputs, self._scope)
 
     def _provide(self, value: ir.Value) -> None:
         """Makes sure that the value exists as an array for the steps from here on."""

@@ -32,11 +32,13 @@ class Group:
         return self.nodes[-1].outputs[0]
 
 
-def find_groups(kernel_nodes: Sequence[ir.Node], idle: Container[ir.Node]) -> dict[ir.Node, Group]:
-    """`idle` are the nodes that get no step."""
+def find_groups(
+    kernel_nodes: Sequence[ir.Node], idle: Container[ir.Node], kept: Container[ir.Value] = ()
+) -> dict[ir.Node, Group]:
+    """`idle` are the nodes that get no step, and `kept` the values that must reach memory."""
     groups: dict[ir.Node, Group] = {}
     for node in reversed(kernel_nodes):
-        group = _group_of_users(node, groups, idle)
+        group = None if node.outputs[0] in kept else _group_of_users(node, groups, idle)
         if node.op_type in expressions.EXPRESSIONS:
             fits = group is not None and sum(len(each.inputs) for each in (node, *group.chain)) <= _MOST_INPUTS
             group = group if group is not None and fits else Group()

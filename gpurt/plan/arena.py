@@ -18,8 +18,8 @@ def aligned(nbytes: int) -> int:
 
 
 def lifetimes(stretch: Stretch) -> dict[Buffer, range]:
-    """The moments at which each arena buffer is alive. Inputs arrive at 0, and launch n runs at n + 1."""
-    moments = [stretch.inputs.values(), *(launch.tensors for launch in stretch.launches), stretch.outputs.values()]
+    """The moments at which each arena buffer is alive. Inputs arrive at 0, and piece n of work runs at n + 1."""
+    moments = [stretch.inputs.values(), *(each.tensors for each in stretch.work), stretch.outputs.values()]
     spans: dict[Buffer, range] = {}
     for moment, tensors in enumerate(moments):
         for tensor in tensors:

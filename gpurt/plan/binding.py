@@ -1,6 +1,6 @@
 """From a stretch to the launches of one size: straight-line arithmetic, with no search and no compiler."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from gpurt.graph.arithmetic import compile_dims
 from gpurt.graph.dims import Dim, Expression, Symbol, symbols_in
 from gpurt.graph.facts import Requirement
 from gpurt.plan.arena import Placement
-from gpurt.plan.steps import Launch, Stretch
+from gpurt.plan.steps import BoundEngine, Launch, Stretch
 from gpurt.plan.symbols import Sizes, typical_sizes, unmet
 from gpurt.plan.tensors import Buffer, Lifetime, Tensor
 
@@ -37,6 +37,8 @@ class Binding:
     inputs: list[Place]
     outputs: list[Place]
     graph: Graph | None = None
+    engines: Sequence[tuple[int, BoundEngine]] = ()  # Each with the count of `launches` that come before it.
+    may_capture: bool = True  # For one with engines, whose capture is tried only once.
 
 
 def _grid(launch: Launch) -> tuple[Dim, ...]:
@@ -50,11 +52,13 @@ class Binder:
         self.stretch = stretch
         buffers = stretch.buffers
         ends = [*stretch.inputs.values(), *stretch.outputs.values()]
+        ends += [tensor for call in stretch.engine_calls for tensor in call.tensors]
         words = [*(argument for launch in stretch.launches for argument in launch.arguments), *ends]
         numbers = [word.offset * word.dtype.itemsize if isinstance(word, Tensor) else word for word in words]
         dims: list[Dim] = [0 if number is None else number for number in numbers]
         dims += [size for launch in stretch.launches for size in (*_grid(launch), launch.when)]
         dims += [size for tensor in ends for size in tensor.shape]
+        dims += [size for call in stretch.engine_calls for sizes in call.sizes for size in sizes]
         dims += [buffer.nbytes for buffer in buffers]
         dims += [requirement.holds for requirement in stretch.requirements]
         computed = list(dict.fromkeys(dim for dim in dims if isinstance(dim, Expression)))
@@ -78,6 +82,7 @@ class Binder:
         self._word_slots = np.array([slot[dim] for dim in dims[: len(words)]], np.intp)
         self._word_bases = np.array([base[w.buffer] if isinstance(w, Tensor) else -1 for w in words], np.intp)
         self._ends = [([slot[size] for size in tensor.shape], tensor.dtype) for tensor in ends]
+        self._engine_sizes = [[[slot[size] for size in each] for each in call.sizes] for call in stretch.engine_calls]
         self._launches = []
         position = 0
         for launch in stretch.launches:
@@ -124,4 +129,16 @@ class Binder:
             for address, (slots, dtype) in zip(words[len(words) - len(self._ends) :].tolist(), self._ends, strict=True)
         ]
         split = len(self.stretch.inputs)
-        return Binding(words, launches, places[:split], places[split:])
+        end = split + len(self.stretch.outputs)
+        binding = Binding(words, launches, places[:split], places[split:end])
+        if self._engine_sizes:
+            binding.engines = list(self._bind_engines(numbers, places[end:]))
+        return binding
+
+    def _bind_engines(self, numbers: Sequence[int], places: Sequence[Place]) -> Iterator[tuple[int, BoundEngine]]:
+        runs = [all(numbers[slot] for slot in launch[:4]) for launch in self._launches]
+        for call, slots in zip(self.stretch.engine_calls, self._engine_sizes, strict=True):
+            own, places = places[: len(call.tensors)], places[len(call.tensors) :]
+            sizes = [[numbers[slot] for slot in each] for each in slots]
+            bound = call.engine.bind([place.address for place in own], [place.shape for place in own], sizes)
+            yield sum(runs[: call.position]), bound

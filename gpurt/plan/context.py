@@ -4,6 +4,7 @@ import os
 import weakref
 from collections import OrderedDict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from gpurt.plan.tensors import Buffer, Lifetime
 from gpurt.plan.values import BlockPool, DeviceValue
 
 MOST_BINDINGS = 256
+_DEFAULT_STREAMS = (0, 1, 2)  # The null stream, and CUDA's handles for the legacy and the per-thread one.
 _GROWTH = 1.1  # So that sizes which creep upwards do not each free the arena and its graphs.
 
 
@@ -96,11 +98,12 @@ class Context:
         fixed = tuple([value.address if isinstance(value, DeviceValue) and value.in_place else 0 for value in inputs])
         key = (stretch, fixed, *[sizes[symbol] for symbol in binder.symbols])
         binding = self._bindings.get(key)
+        is_new = binding is None
         if binding is None:
             binding = self._bind(binder, sizes, fixed, key)
         else:
             self._bindings.move_to_end(key)
-            if binding.graph is None and self._replays and len(binding.launches) > 1:
+            if binding.graph is None and self._replays and len(binding.launches) > 1 and not binding.engines:
                 # The caller's stream may be the default one, which cannot be captured.
                 private = self._own_stream.handle
                 binding.graph = self._device.capture(private, lambda: self._launch(binding, private))
@@ -113,10 +116,12 @@ class Context:
             if not fixed[index]:
                 self.write(place.address, value)
         self._may_have_faulted |= bool(binder.faults)
-        if binding.graph is None:
-            self._launch(binding, self.stream)
-        else:
+        if binding.graph is not None:
             binding.graph.launch(self.stream)
+        elif binding.engines:
+            self._run_with_engines(binding, captures=self._replays and binding.may_capture and not is_new)
+        else:
+            self._launch(binding, self.stream)
         results = [DeviceValue(place.address, place.shape, place.dtype, self.download) for place in binding.outputs]
         self._in_arena = [weakref.ref(result) for result in results]
         return results
@@ -138,6 +143,39 @@ class Context:
         launch = self._device.launch
         for kernel, grid, threads, shared_bytes, arguments, argument_bytes in binding.launches:
             launch(kernel, grid, threads, shared_bytes, arguments, argument_bytes, stream)
+
+    def _run_with_engines(self, binding: Binding, *, captures: bool) -> None:
+        """An engine must have run at a size before it can be captured, so the graph is for later calls."""
+        private = self._own_stream.handle
+        if captures:
+            binding.may_capture = False
+            twins = [(position, twin) for position, engine in binding.engines if (twin := engine.for_capture())]
+            if captures := len(twins) == len(binding.engines):
+                binding.engines = twins
+        if self.stream in _DEFAULT_STREAMS:  # On these TensorRT waits for the whole GPU.
+            self._order(self.stream, private)
+            try:
+                self._launch_with_engines(binding, private)
+            finally:
+                self._order(private, self.stream)
+        else:
+            self._launch_with_engines(binding, self.stream)
+        if captures:
+            with suppress(Error):  # Only trying tells whether an engine allows it.
+                binding.graph = self._device.capture(private, lambda: self._launch_with_engines(binding, private))
+
+    def _order(self, earlier: int, later: int) -> None:
+        self._last_use.record(earlier)
+        self._last_use.make_wait(later)
+
+    def _launch_with_engines(self, binding: Binding, stream: int) -> None:
+        done = 0
+        for position, engine in (*binding.engines, (len(binding.launches), None)):
+            for launch in binding.launches[done:position]:
+                self._device.launch(*launch, stream)
+            if engine is not None:
+                engine.enqueue(stream)
+            done = position
 
     def _bind(self, binder: Binder, sizes: Sizes, fixed: Sequence[int], key: tuple[Any, ...]) -> Binding:
         numbers = binder.numbers(sizes)

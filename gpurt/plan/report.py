@@ -8,7 +8,7 @@ from itertools import accumulate
 from gpurt.graph.facts import symbols_of
 from gpurt.plan.arena import lifetimes
 from gpurt.plan.binding import Binder
-from gpurt.plan.steps import HostStep, Plan, Stretch
+from gpurt.plan.steps import EngineCall, HostStep, Plan, Stretch
 from gpurt.plan.symbols import Sizes
 
 
@@ -40,7 +40,7 @@ def memory(plan: Plan, shapes: Mapping[str, Sequence[int]]) -> MemoryUse:
     for stretch in plan.stretches:
         binder = Binder(stretch, {})
         numbers, spans = binder.numbers(sizes), lifetimes(stretch)
-        changes = [0] * (len(stretch.launches) + 3)
+        changes = [0] * (len(stretch.work) + 3)
         for buffer, nbytes in zip(binder.arena_buffers, binder.buffer_sizes(numbers), strict=True):
             changes[spans[buffer].start] += nbytes
             changes[spans[buffer].stop] -= nbytes
@@ -63,7 +63,12 @@ def describe_steps(plan: Plan) -> Iterator[str]:
             yield "NumPy, for shape arithmetic:" if plan.uses_symbols else "NumPy:"
             yield from _counted(quiet)
             quiet = Counter()
-        if isinstance(step, Stretch) and step.launches:
+        if isinstance(step, Stretch) and step.engine_calls:
+            joined = all(call.engine.joins_graphs for call in step.engine_calls)
+            yield f"Engines and CUDA kernels, {len(step.nodes)} ops{', replayed as one graph' * joined}:"
+            work = [each for each in step.work if isinstance(each, EngineCall) or not each.is_alternative]
+            yield from _counted(Counter(each.label for each in work))
+        elif isinstance(step, Stretch) and step.launches:
             yield f"CUDA kernels, {len(step.nodes)} ops, replayed as one graph:"
             yield from _counted(Counter(launch.label for launch in step.launches if not launch.is_alternative))
         elif isinstance(step, HostStep):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import onnx_ir as ir
 
@@ -34,6 +34,39 @@ class Launch:
         return [argument for argument in self.arguments if isinstance(argument, Tensor)]
 
 
+class BoundEngine(Protocol):
+    """An engine with its shapes and addresses settled."""
+
+    def enqueue(self, stream: int) -> None: ...
+
+    def for_capture(self) -> BoundEngine | None:
+        """A twin whose state no other call changes, as a graph needs, or None if there can be none."""
+
+
+class Engine(Protocol):
+    """Work that another library queues on our stream and in our memory."""
+
+    @property
+    def scratch_bytes(self) -> int: ...
+
+    @property
+    def joins_graphs(self) -> bool: ...
+
+    def bind(
+        self, addresses: Sequence[int], shapes: Sequence[tuple[int, ...]], sizes: Sequence[Sequence[int]]
+    ) -> BoundEngine:
+        """The arguments follow an `EngineCall`'s `tensors` and `sizes`."""
+
+
+@dataclass(frozen=True)
+class EngineCall:
+    engine: Engine
+    tensors: Sequence[Tensor]  # Inputs, outputs, then scratch. All are dense, and start on a multiple of 256 bytes.
+    sizes: Sequence[Sequence[Dim]]  # The elements of each input that the engine reads on the host.
+    position: int  # How many of the stretch's launches come before it.
+    label: str
+
+
 @dataclass(eq=False)
 class Stretch:
     """Launches with no host work between them, which replay as one CUDA graph."""
@@ -43,10 +76,19 @@ class Stretch:
     launches: list[Launch] = field(default_factory=list)
     requirements: list[Requirement] = field(default_factory=list)
     nodes: list[ir.Node] = field(default_factory=list)
+    engine_calls: list[EngineCall] = field(default_factory=list)
+
+    @property
+    def work(self) -> list[Launch | EngineCall]:
+        """In running order."""
+        work: list[Launch | EngineCall] = list(self.launches)
+        for call in reversed(self.engine_calls):
+            work.insert(call.position, call)
+        return work
 
     @property
     def buffers(self) -> list[Buffer]:
-        used = (tensor for launch in self.launches for tensor in launch.tensors)
+        used = (tensor for each in self.work for tensor in each.tensors)
         return list(dict.fromkeys(tensor.buffer for tensor in (*self.inputs.values(), *used, *self.outputs.values())))
 
 

@@ -1,0 +1,50 @@
+"""Where engines are kept between processes."""
+
+import hashlib
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+from gpurt.device.cache import DiskCache
+from gpurt.trt.files import write_atomically
+
+
+class UserCache(DiskCache):
+    """Engines hold their weights, so they get more room than kernels do."""
+
+    def __init__(self, folder: Path | None) -> None:
+        super().__init__(folder, max_bytes=8 << 30)
+
+    def write(self, key: str, content: bytes) -> None:
+        super().write(key, content)
+        self.trim()
+
+
+class EngineFolder:
+    """A folder that the user chose, so nothing is trimmed from it.
+
+    Its files are plain engines, which other tools can read. The checksum is in the name, so that one rename
+    publishes both.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def path(self, key: str, content: bytes) -> Path:
+        return self._folder / f"{key}-{hashlib.sha256(content).hexdigest()[:16]}.engine"
+
+    def read(self, key: str) -> bytes | None:
+        """None if the engine is absent or damaged."""
+        for path in sorted(self._folder.glob(f"{key}-*.engine")):
+            with suppress(OSError):
+                content = path.read_bytes()
+                if path == self.path(key, content):
+                    return content
+                path.unlink()
+        return None
+
+    def write(self, key: str, content: bytes) -> None:
+        try:
+            write_atomically(self.path(key, content), content)
+        except OSError as error:
+            logging.getLogger("gpurt").warning("An engine could not be saved, so it will be built again: %s", error)

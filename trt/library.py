@@ -1,0 +1,90 @@
+"""Finds TensorRT 10, 11 or TensorRT for RTX, and hears what it says."""
+
+import functools
+import importlib
+import importlib.util
+import logging
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gpurt.errors import Error
+
+_MODULES = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings")
+_OLDEST = (10, 1)
+_LONGEST_REASON = 400
+_PIP_LINES = 'pip install "gpurt[tensorrt]", or for a GeForce or RTX card: pip install "gpurt[tensorrt-rtx]"'
+
+_listeners: dict[int, list[str]] = {}  # TensorRT logs from threads of its own, so all who listen hear everything.
+
+
+class EngineError(Error):
+    """TensorRT refused something. The message is its reason, and native kernels take over."""
+
+
+class Library:
+    def __init__(self) -> None:
+        self.api = api = _import()
+        self.is_rtx = "rtx" in api.__name__
+        self.name = f"TensorRT{' for RTX' * self.is_rtx} {api.__version__}"
+        if not self.is_rtx and tuple(map(int, re.findall(r"\d+", api.__version__)[:2])) < _OLDEST:
+            raise Error(f"gpurt needs TensorRT 10.1 or later, but found {api.__version__}. Run: {_PIP_LINES}")
+        self.logger = _logger(api.ILogger)
+
+
+def _import() -> Any:
+    for name in _MODULES:
+        if sys.modules.get(name) or importlib.util.find_spec(name):
+            try:
+                return importlib.import_module(name)
+            except (ImportError, OSError) as error:
+                raise Error(f"{name} is installed, but cannot be imported: {error}. Run: {_PIP_LINES}") from error
+    raise Error(f"The TensorRT backend was asked for, but TensorRT is not installed. Run: {_PIP_LINES}")
+
+
+@functools.cache
+def _logger(base: Any) -> Any:
+    """One for the process: TensorRT keeps the first that it is given."""
+
+    class Logger(base):
+        def log(self, severity: Any, message: str) -> None:
+            if severity in (base.Severity.ERROR, base.Severity.INTERNAL_ERROR):
+                for heard in list(_listeners.values()):
+                    heard.append(message)
+            logging.getLogger("gpurt.tensorrt").debug("%s", message)
+
+    return Logger()
+
+
+def one_line(message: str) -> str:
+    text = " ".join(message.split()).rstrip(".")
+    return text if len(text) <= _LONGEST_REASON else f"{text[:_LONGEST_REASON]} [cut]"
+
+
+class Attempt:
+    """TensorRT reports most failures by a return value, and gives the reason only to its logger."""
+
+    def __init__(self, action: str) -> None:
+        self._action = action
+        self.heard: list[str] = []
+
+    def require(self, succeeded: bool, call: str) -> None:
+        if not succeeded:
+            raise self.failure(f"{call} failed")
+
+    def failure(self, problem: str) -> EngineError:
+        return EngineError(f"TensorRT could not {self._action}: {one_line('; '.join([problem, *self.heard[:1]]))}")
+
+
+@contextmanager
+def attempt(action: str) -> Iterator[Attempt]:
+    current = Attempt(action)
+    _listeners[id(current)] = current.heard
+    try:
+        yield current
+    except (RuntimeError, ValueError) as error:  # What the bindings raise.
+        raise current.failure(str(error)) from error
+    finally:
+        del _listeners[id(current)]
