@@ -16,6 +16,7 @@ Shapes = Mapping[str, Profile | Sequence[Profile]] | Sequence[Mapping[str, Profi
 
 _PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
 _BACKENDS = ("native", "tensorrt", "onnxruntime")
+_ASKED = "A GPU was asked for, but "  # How the device's errors start. With "auto", none was.
 _FIRST_WITH_BF16_AND_TF32 = (8, 0)
 
 
@@ -70,7 +71,7 @@ def find_device(device: str) -> Device | None:
         try:
             gpu = open_device(0)
         except Error as error:
-            say_once(f"gpurt is running on the CPU, as it can use no GPU. {error}")
+            say_once(f"gpurt is running on the CPU, because {str(error).removeprefix(_ASKED)}")
             return None
         say_once(f"gpurt is running on cuda:0 ({gpu.name}).")
         return gpu

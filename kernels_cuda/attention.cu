@@ -5,7 +5,9 @@
 template <class T> struct Strided {
     T* data;
     i64 batch_stride, head_stride, row_stride, column_stride;
-    __device__ __forceinline__ T* matrix(i64 batch, i64 head) const { return data + batch * batch_stride + head * head_stride; }
+    __device__ __forceinline__ T* matrix(i64 batch, i64 head) const {
+        return data + batch * batch_stride + head * head_stride;
+    }
 };
 
 // Rows of a head in shared memory. The 16 spare bytes put the same column of neighbouring rows in different banks.
@@ -19,12 +21,18 @@ template <class T, int Width> struct Rows {
 
     // All that lies outside the matrix becomes zero.
     template <int Count, int Threads, bool InChunks>
-    __device__ __forceinline__ void start_loading(const Strided<const T>& from, const T* matrix, i64 first, i64 end) const {
+    __device__ __forceinline__ void start_loading(const Strided<const T>& from, const T* matrix, i64 first,
+                                                  i64 end) const {
         constexpr int step = InChunks ? chunk : 1, steps = padded / step;
-        for (int i = threadIdx.x; i < Count * steps; i += Threads) {
+        const T* tile = matrix + first * from.row_stride;
+        const int rows = min(end - first, (i64)Count);
+#pragma unroll 8
+        for (int turn = 0; turn < ceil_div(Count * steps, Threads); ++turn) {
+            const u32 i = turn * Threads + threadIdx.x;
             const int row = i / steps, column = i % steps * step;
-            const bool valid = first + row < end && column < Width;
-            const T* source = matrix + (first + row) * from.row_stride + column * (InChunks ? 1 : from.column_stride);
+            if (Count * steps % Threads != 0 && row >= Count) break;
+            const bool valid = row < rows && (padded == Width || column < Width);
+            const T* source = tile + row * from.row_stride + column * (InChunks ? 1 : from.column_stride);
             if constexpr (InChunks) {
                 copy_async16(at(row, column), valid ? source : matrix, valid);
             } else {
@@ -33,6 +41,9 @@ template <class T, int Width> struct Rows {
         }
     }
 };
+
+// The key, within its tile, of a thread's j-th score for a query.
+__device__ __forceinline__ int key_of(int j) { return j / 2 * 8 + threadIdx.x % 4 * 2 + j % 2; }
 
 template <int Strips, class T, int Width>
 __device__ __forceinline__ void find_scores(float (&scores)[Strips][4], Rows<T, Width> queries, Rows<T, Width> keys) {
@@ -57,7 +68,7 @@ __device__ __forceinline__ void find_scores(float (&scores)[Strips][4], Rows<T, 
                                            load_vector<4>(queries.at(lane / 4 + 8, column))};
 #pragma unroll
             for (int j = 0; j < Strips * 2; ++j) {
-                const auto k = load_vector<4>(keys.at(j / 2 * 8 + lane % 4 * 2 + j % 2, column));
+                const auto k = load_vector<4>(keys.at(key_of(j), column));
 #pragma unroll
                 for (int i = 0; i < 8; ++i) {
                     float& score = scores[j / 2][i % 2 * 2 + j % 2];
@@ -69,7 +80,8 @@ __device__ __forceinline__ void find_scores(float (&scores)[Strips][4], Rows<T, 
 }
 
 template <int OutStrips, int Strips, class T, int Width>
-__device__ __forceinline__ void add_values(float (&sums)[OutStrips][4], const float (&weights)[Strips][4], Rows<T, Width> values) {
+__device__ __forceinline__ void add_values(float (&sums)[OutStrips][4], const float (&weights)[Strips][4],
+                                           Rows<T, Width> values) {
     const int lane = threadIdx.x % 32;
     if constexpr (is_float16<T>) {
 #pragma unroll
@@ -91,7 +103,8 @@ __device__ __forceinline__ void add_values(float (&sums)[OutStrips][4], const fl
         for (int turn = 0; turn < 4; ++turn) {
 #pragma unroll
             for (int j = 0; j < Strips * 2; ++j) {
-                const float p[2] = {shuffle_xor(weights[j / 2][j % 2], turn), shuffle_xor(weights[j / 2][2 + j % 2], turn)};
+                const float p[2] = {shuffle_xor(weights[j / 2][j % 2], turn),
+                                    shuffle_xor(weights[j / 2][2 + j % 2], turn)};
                 const float* row = values.at(j / 2 * 8 + (lane % 4 ^ turn) * 2 + j % 2, lane % 4 * 2);
 #pragma unroll
                 for (int out = 0; out < ceil_div(Width, 8); ++out) {
@@ -104,11 +117,11 @@ __device__ __forceinline__ void add_values(float (&sums)[OutStrips][4], const fl
     }
 }
 
-template <class Config>
-__global__ void __launch_bounds__(Config::warps * 32)
+template <class Config> __global__ void __launch_bounds__(Config::warps * 32)
     attention(const Strided<const typename Config::T> q, const Strided<const typename Config::T> k,
               const Strided<const typename Config::T> v, const Strided<const typename Config::Mask> mask,
-              const Strided<typename Config::T> out, i64 heads, i64 heads_per_key_head, i64 query_count, i64 key_count) {
+              const Strided<typename Config::T> out, i64 heads, i64 heads_per_key_head, i64 query_count,
+              i64 key_count) {
     using T = typename Config::T;
     using KeyRows = Rows<T, Config::key_width>;
     using ValueRows = Rows<T, Config::value_width>;
@@ -127,7 +140,8 @@ __global__ void __launch_bounds__(Config::warps * 32)
     const ValueRows value_rows{key_rows.at(keys, 0)};
     const T *key_matrix = k.matrix(batch, key_head), *value_matrix = v.matrix(batch, key_head);
     if (key_end > 0) {
-        query_rows.template start_loading<queries, threads, Config::q_in_chunks>(q, q.matrix(batch, head), top, query_count);
+        query_rows.template start_loading<queries, threads, Config::q_in_chunks>(q, q.matrix(batch, head), top,
+                                                                                 query_count);
         key_rows.template start_loading<keys, threads, Config::k_in_chunks>(k, key_matrix, 0, key_count);
     }
     copy_async_commit();
@@ -139,6 +153,21 @@ __global__ void __launch_bounds__(Config::warps * 32)
         __syncthreads();
         value_rows.template start_loading<keys, threads, Config::v_in_chunks>(v, value_matrix, first, key_count);
         copy_async_commit();
+        // The mask is asked for first, so that it too arrives while the scores are found.
+        int visible[2];
+        typename Config::Mask entries[2][strips * 2] = {};
+#pragma unroll
+        for (int row = 0; row < 2; ++row) {
+            const i64 query = min(my_query + row * 8, query_count - 1);
+            visible[row] = min((Config::is_causal ? min(key_count, query + 1) : key_count) - first, (i64)keys);
+            if constexpr (Config::has_mask) {
+                const i64 step = Config::mask_is_dense ? 1 : mask.column_stride;
+                const auto* from = mask.matrix(batch, head) + query * mask.row_stride + first * step;
+#pragma unroll
+                for (int j = 0; j < strips * 2; ++j)
+                    if (key_of(j) < visible[row]) entries[row][j] = from[key_of(j) * step];
+            }
+        }
         float scores[strips][4] = {};
         find_scores(scores, KeyRows{query_rows.at(warp * 16, 0)}, key_rows);
         copy_async_wait<0>();
@@ -149,25 +178,18 @@ __global__ void __launch_bounds__(Config::warps * 32)
 
 #pragma unroll
         for (int row = 0; row < 2; ++row) {
-            const i64 query = min(my_query + row * 8, query_count - 1);
-            const int visible = min((Config::is_causal ? min(key_count, query + 1) : key_count) - first, (i64)keys);
             float peak = highest[row];
 #pragma unroll
             for (int j = 0; j < strips * 2; ++j) {
-                const int key = j / 2 * 8 + lane % 4 * 2 + j % 2;
                 float& score = scores[j / 2][row * 2 + j % 2];
-                score = key < visible ? score * Config::scale : -infinity();
-                if constexpr (Config::has_mask) {
-                    const auto* entries = mask.matrix(batch, head) + query * mask.row_stride + first * mask.column_stride;
-                    if (key < visible) {
-                        const auto entry = entries[key * (Config::mask_is_dense ? 1 : mask.column_stride)];
-                        if constexpr (is_same<typename Config::Mask, bool>) {
-                            score = entry ? score : -infinity();
-                        } else {
-                            score += convert<float>(entry);
-                        }
-                    }
+                bool is_seen = key_of(j) < visible[row];
+                score *= Config::scale;
+                if constexpr (Config::has_mask && is_same<typename Config::Mask, bool>) {
+                    is_seen = entries[row][j];
+                } else if constexpr (Config::has_mask) {
+                    score += convert<float>(entries[row][j]);
                 }
+                score = is_seen ? score : -infinity();
                 peak = fmaxf(peak, score);
             }
             peak = warp_reduce<4>(peak, Maximum{});
@@ -197,9 +219,10 @@ __global__ void __launch_bounds__(Config::warps * 32)
 #pragma unroll
         for (int strip = 0; strip < out_strips; ++strip) {
             const int column = strip * 8 + lane % 4 * 2;
-            const auto both = convert_vector<T>(Vector<float, 2>{sums[strip][row * 2] * factor, sums[strip][row * 2 + 1] * factor});
+            const auto both =
+                convert_vector<T>(Vector<float, 2>{sums[strip][row * 2] * factor, sums[strip][row * 2 + 1] * factor});
             if constexpr (Config::value_width % 2 == 0) {
-                if (column < Config::value_width) store_vector(to + column, both);
+                if (column < Config::value_width) store_global_vector(to + column, both);
             } else {
                 if (column < Config::value_width) to[column] = both[0];
                 if (column + 1 < Config::value_width) to[column + 1] = both[1];

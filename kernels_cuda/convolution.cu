@@ -47,7 +47,9 @@ template <class Config> struct Windows {
         return image + i64(pixel) * Config::pixel_stride + (row.channel + channel);
     }
 
-    __device__ __forceinline__ const T* b_row(u32 group, i64 n) const { return weights + (group * columns() + n) * depth(); }
+    __device__ __forceinline__ const T* b_row(u32 group, i64 n) const {
+        return weights + (group * columns() + n) * depth();
+    }
 
     __device__ __forceinline__ bool locate(u32 group, i64 m, i64 n, i64& row, i64& column) const {
         column = group * Config::filters + u32(n) % Config::filters;
@@ -64,8 +66,7 @@ template <class Config> struct Windows {
     }
 };
 
-template <class Config>
-__global__ void __launch_bounds__(Tiling<Config>::threads, Config::resident_blocks)
+template <class Config> __global__ void __launch_bounds__(Tiling<Config>::threads, Config::resident_blocks)
     convolution(const Windows<Config> problem, const typename Config::Writer writer, float* partials, u32* arrivals) {
     run_product<Config>(problem, writer, partials, arrivals);
 }

@@ -4,7 +4,8 @@
 template <class Config> __device__ constexpr bool is_covered(int column) {
     for (int pixel = 0; pixel < Config::pixels; ++pixel) {
         const int offset = column - pixel * Config::stride_across;
-        if (offset >= 0 && offset % Config::dilation_across == 0 && offset / Config::dilation_across < Config::kernel_width)
+        if (offset >= 0 && offset % Config::dilation_across == 0 &&
+            offset / Config::dilation_across < Config::kernel_width)
             return true;
     }
     return false;
@@ -12,15 +13,15 @@ template <class Config> __device__ constexpr bool is_covered(int column) {
 
 // A thread takes one run of channels for a few neighbouring output pixels, whose windows share their loads.
 // The weights are [kernel height, kernel width, padded channels].
-template <class Config>
-__global__ void __launch_bounds__(Config::threads)
+template <class Config> __global__ void __launch_bounds__(Config::threads)
     depthwise(const typename Config::T* __restrict__ image, const typename Config::T* __restrict__ weights, i64 lines,
               i64 height, i64 width, i64 out_height, i64 out_width, i64 pad_top, i64 pad_left,
               const typename Config::Writer writer) {
     using T = typename Config::T;
     constexpr int lanes = Config::Writer::lanes, pixels = Config::pixels;
     constexpr int runs = ceil_div(Config::channels, lanes);
-    constexpr int reach = (pixels - 1) * Config::stride_across + (Config::kernel_width - 1) * Config::dilation_across + 1;
+    constexpr int reach =
+        (pixels - 1) * Config::stride_across + (Config::kernel_width - 1) * Config::dilation_across + 1;
 
     const u64 index = (u64)blockIdx.x * Config::threads + threadIdx.x;
     const int channel = index % runs * lanes;
@@ -48,14 +49,16 @@ __global__ void __launch_bounds__(Config::threads)
         for (int column = 0; column < reach; ++column) {
             if (!is_covered<Config>(column)) continue;
             Vector<T, lanes> stored = {};
-            if (in_image && u32(left + column) < u32(width)) stored = load_vector<lanes>(row + column * Config::pixel_stride);
+            if (in_image && u32(left + column) < u32(width))
+                stored = load_vector<lanes>(row + column * Config::pixel_stride);
             const auto values = convert_vector<float>(stored);
 #pragma unroll
             for (int pixel = 0; pixel < pixels; ++pixel) {
                 const int offset = column - pixel * Config::stride_across, tap = offset / Config::dilation_across;
                 if (offset < 0 || offset % Config::dilation_across != 0 || tap >= Config::kernel_width) continue;
 #pragma unroll
-                for (int lane = 0; lane < lanes; ++lane) sums[pixel][lane] = fmaf(values[lane], taps[tap][lane], sums[pixel][lane]);
+                for (int lane = 0; lane < lanes; ++lane)
+                    sums[pixel][lane] = fmaf(values[lane], taps[tap][lane], sums[pixel][lane]);
             }
         }
     }

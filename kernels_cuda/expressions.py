@@ -66,10 +66,16 @@ def _clip(_: Operation, terms: Terms) -> str:
     return f"scalar::at_most({x}, {high})" if high else str(x)
 
 
+def _relu(operation: Operation, terms: Terms) -> str:
+    return f"scalar::at_least({terms[0]}, ({compute_type(operation.dtype())})0)"
+
+
 def _gelu(operation: Operation, terms: Terms) -> str:
     x = terms[0]
     if operation.attribute("approximate") == "tanh":
         curve = f"tanhf({literal(math.sqrt(2 / math.pi))} * ({x} + 0.044715f * {x} * {x} * {x}))"
+    elif operation.dtype() in (FLOAT16, BFLOAT16):
+        return f"scalar::quick_gelu({x})"
     else:
         curve = f"erff({x} * {literal(math.sqrt(0.5))})"
     return f"0.5f * {x} * (1.0f + {curve})"
@@ -134,7 +140,7 @@ EXPRESSIONS: dict[str, _Expression] = {
     "Pow": _Expression(_power, floats_only=True),
     "PRelu": _template("{0} < 0 ? {1} * {0} : {0}"),
     "Reciprocal": _float("1.0f / {0}"),
-    "Relu": _template("{0} < 0 ? 0 : {0}"),
+    "Relu": _Expression(_relu),
     "Selu": _float("{gamma} * ({0} > 0 ? {0} : {alpha} * expm1f({0}))", alpha=1.6732631921768188, gamma=1.050701022148),
     "Sign": _template("scalar::sign({0})"),
     "Softsign": _float("{0} / (1.0f + fabsf({0}))"),

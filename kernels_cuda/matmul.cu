@@ -31,8 +31,7 @@ template <class Config> struct Matrices {
     }
 };
 
-template <class Config>
-__global__ void __launch_bounds__(Tiling<Config>::threads, Config::resident_blocks)
+template <class Config> __global__ void __launch_bounds__(Tiling<Config>::threads, Config::resident_blocks)
     matmul(const Matrices<Config> problem, const typename Config::Writer writer, float* partials, u32* arrivals) {
     run_product<Config>(problem, writer, partials, arrivals);
 }

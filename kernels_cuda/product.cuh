@@ -38,13 +38,13 @@ template <class Config> struct Tiling {
     }
 };
 
-template <class Config>
-__device__ __forceinline__ void multiply_on_tensor_cores(
-    typename Tiling<Config>::Sums& sums, const unsigned char* a_rows, const unsigned char* b_rows) {
+template <class Config> __device__ __forceinline__ void multiply_on_tensor_cores(typename Tiling<Config>::Sums& sums,
+                                                                                 const unsigned char* a_rows,
+                                                                                 const unsigned char* b_rows) {
     using Tile = Tiling<Config>;
     using T = typename Config::T;
     const int lane = threadIdx.x % 32;
-    const auto load = [](u32 (&fragment)[4], const unsigned char* from) {
+    const auto load = [](u32(&fragment)[4], const unsigned char* from) {
         load_matrices(fragment, from);
         if constexpr (is_same<T, float>) {
 #pragma unroll
@@ -72,9 +72,9 @@ __device__ __forceinline__ void multiply_on_tensor_cores(
 }
 
 // Full float32 accuracy. The sums keep the layout of `mma`, so that both forms share all the rest.
-template <class Config>
-__device__ __forceinline__ void multiply_with_fma(
-    typename Tiling<Config>::Sums& sums, const unsigned char* a_rows, const unsigned char* b_rows) {
+template <class Config> __device__ __forceinline__ void multiply_with_fma(typename Tiling<Config>::Sums& sums,
+                                                                          const unsigned char* a_rows,
+                                                                          const unsigned char* b_rows) {
     using Tile = Tiling<Config>;
     const int lane = threadIdx.x % 32;
     const auto load = [](const unsigned char* from) { return load_vector<4>(reinterpret_cast<const float*>(from)); };
@@ -104,11 +104,13 @@ template <class Config>
 __device__ __forceinline__ bool gather_splits(typename Tiling<Config>::Sums& sums, float* partials, u32* arrivals) {
     using Tile = Tiling<Config>;
     constexpr int quads = Tile::slabs * Tile::strips;
-    auto* mine = reinterpret_cast<Vector<float, 4>*>(partials) + blockIdx.x * gridDim.y * quads * Tile::threads + threadIdx.x;
+    auto* mine =
+        reinterpret_cast<Vector<float, 4>*>(partials) + blockIdx.x * gridDim.y * quads * Tile::threads + threadIdx.x;
 #pragma unroll
     for (int i = 0; i < quads; ++i) {
         float (&quad)[4] = sums[i / Tile::strips][i % Tile::strips];
-        store_vector(mine[(blockIdx.y * quads + i) * Tile::threads].values, Vector<float, 4>{quad[0], quad[1], quad[2], quad[3]});
+        store_vector(mine[(blockIdx.y * quads + i) * Tile::threads].values,
+                     Vector<float, 4>{quad[0], quad[1], quad[2], quad[3]});
         quad[0] = quad[1] = quad[2] = quad[3] = 0;
     }
     __threadfence();
@@ -122,7 +124,8 @@ __device__ __forceinline__ bool gather_splits(typename Tiling<Config>::Sums& sum
 #pragma unroll
         for (int i = 0; i < quads; ++i) parts[i] = load_coherent(mine + (split * quads + i) * Tile::threads);
 #pragma unroll
-        for (int i = 0; i < quads * 4; ++i) sums[i / 4 / Tile::strips][i / 4 % Tile::strips][i % 4] += parts[i / 4][i % 4];
+        for (int i = 0; i < quads * 4; ++i)
+            sums[i / 4 / Tile::strips][i / 4 % Tile::strips][i % 4] += parts[i / 4][i % 4];
     }
     return true;
 }
@@ -155,7 +158,8 @@ __device__ __forceinline__ void write_results(const typename Tiling<Config>::Sum
     }
 }
 
-// blockIdx.x counts tiles, columns first, so that blocks which run together share rows of a. blockIdx.y splits the depth.
+// blockIdx.x counts tiles, columns first, so that blocks which run together share rows of a. blockIdx.y splits the
+// depth.
 template <class Config, class Problem>
 __device__ __forceinline__ void run_product(const Problem& problem, const typename Config::Writer& writer,
                                             float* partials, u32* arrivals) {

@@ -37,41 +37,46 @@ __device__ __forceinline__ void write_run(T* first, i64 step, i64 count, const V
 // ONNX's scalar functions, where C++ lacks them or differs. Like NumPy's, they pass NaN on.
 namespace scalar {
 
-template <class T>
-__device__ __forceinline__ T larger(T a, T b) { return a > b || a != a ? a : b; }
+template <class T> __device__ __forceinline__ T larger(T a, T b) { return a > b || a != a ? a : b; }
 
-template <class T>
-__device__ __forceinline__ T smaller(T a, T b) { return a < b || a != a ? a : b; }
+template <class T> __device__ __forceinline__ T smaller(T a, T b) { return a < b || a != a ? a : b; }
 
-template <class T>
-__device__ __forceinline__ T at_least(T x, T low) { return x < low ? low : x; }
+template <class T> __device__ __forceinline__ T at_least(T x, T low) { return x < low ? low : x; }
 
-template <class T>
-__device__ __forceinline__ T at_most(T x, T high) { return x > high ? high : x; }
+template <class T> __device__ __forceinline__ T at_most(T x, T high) { return x > high ? high : x; }
 
-template <class T>
-__device__ __forceinline__ T sign(T x) { return x > 0 ? T(1) : x < 0 ? T(-1) : x; }
+template <class T> __device__ __forceinline__ T sign(T x) { return x > 0 ? T(1) : x < 0 ? T(-1) : x; }
+
+// One instruction each.
+__device__ __forceinline__ float at_least(float x, float low) { return max_or_nan(x, low); }
+__device__ __forceinline__ float at_most(float x, float high) { return -max_or_nan(-x, -high); }
 
 __device__ __forceinline__ float saturate(float x) { return at_most(at_least(x, 0.0f), 1.0f); }
 
-__device__ __forceinline__ float sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }
+__device__ __forceinline__ float sigmoid(float x) { return __fdividef(1.0f, 1.0f + __expf(-x)); }
+
+// For 16-bit results, at a third of erff's cost. The polynomial is a fit of log2 of the normal distribution's tail,
+// and the result is within 2e-6 of GELU.
+__device__ __forceinline__ float quick_gelu(float x) {
+    const float t = fminf(fabsf(x), 6.0f);
+    const float high_terms = ((-0.00044276178f * t + 0.0069249209f) * t - 0.051578388f) * t - 0.46007655f;
+    return at_least(x, 0.0f) - t * fast_exp2((high_terms * t - 1.1508509f) * t - 1.0000106f);
+}
 
 __device__ __forceinline__ float softplus(float x) { return at_least(x, 0.0f) + log1pf(expf(-fabsf(x))); }
 
-template <class T>
-__device__ __forceinline__ bool is_minus_one(T x) { return T(-1) < 0 && x == T(-1); }
+template <class T> __device__ __forceinline__ bool is_minus_one(T x) { return T(-1) < 0 && x == T(-1); }
 
 // Dividing by 0, or the lowest number by -1, is undefined in C++.
-template <class T>
-__device__ __forceinline__ T truncated_quotient(T a, T b) {
+template <class T> __device__ __forceinline__ T truncated_quotient(T a, T b) {
     return b == 0 ? T(0) : is_minus_one(b) ? T(0 - (u64)a) : T(a / b);
 }
 
-template <class T>
-__device__ __forceinline__ T truncated_remainder(T a, T b) { return b == 0 || is_minus_one(b) ? T(0) : T(a % b); }
+template <class T> __device__ __forceinline__ T truncated_remainder(T a, T b) {
+    return b == 0 || is_minus_one(b) ? T(0) : T(a % b);
+}
 
-template <class T>
-__device__ __forceinline__ T floored_remainder(T a, T b) {
+template <class T> __device__ __forceinline__ T floored_remainder(T a, T b) {
     T rest = truncated_remainder(a, b);
     return rest != 0 && (rest < 0) != (b < 0) ? T(rest + b) : rest;
 }

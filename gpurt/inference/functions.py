@@ -10,8 +10,10 @@ from gpurt.errors import Error
 from gpurt.inference.enums import NUMPY_TYPES, DataType, PlaceType, PrecisionType, member
 from gpurt.options import say_once
 
-_TENSORRT_PACKAGES = ("tensorrt", "tensorrt-cu13", "tensorrt-cu12", "tensorrt-rtx")
-_TENSORRT_PACKAGES += tuple(f"tensorrt-rtx-cu{cuda}-bindings" for cuda in (13, 12))
+_TENSORRT_PACKAGES = (
+    *("tensorrt", "tensorrt-cu13", "tensorrt-cu12"),
+    *("tensorrt-rtx", "tensorrt-rtx-cu13-bindings", "tensorrt-rtx-cu12-bindings"),
+)
 
 
 class XpuConfig:

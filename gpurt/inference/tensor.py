@@ -113,9 +113,9 @@ class Tensor:
                 raise Error(f"mutable_data needs the shape of {self.name()!r}. Call reshape first.")
             self._allocate(self._shape, place)
             if self._memory is not None and place is PlaceType.GPU:
-                self._memory.zero(self._array)
+                self._memory.zero(self._present())
             else:
-                self._array[...] = 0
+                self._present().fill(0)
         elif place is not self.place() or (place is PlaceType.CPU and not self._present().flags.writeable):
             self._write(self.copy_to_cpu(), place)
         return self.data()
