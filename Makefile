@@ -9,7 +9,7 @@ GPU_EXTRA := $(if $(DRIVER_CUDA),$(CUDA_EXTRA))
 needs = $(if $(filter file,$(origin PYTHON)),$(VENV)/.has-$(1))
 SANITIZE = compute-sanitizer --error-exitcode 1 --tool $(1) $(PYTHON) -m pytest -q --gpu=real tests/test_cases.py -k test_cuda
 
-.PHONY: demo test lint bench gpu-check gpu-tests gpu-memcheck gpu-racecheck gpu-bench
+.PHONY: demo test lint bench gpu-check gpu-tests gpu-memcheck gpu-racecheck gpu-models
 
 demo: $(call needs,demo)
 	$(PYTHON) examples/demo.py
@@ -29,7 +29,8 @@ lint: $(call needs,test)
 bench: $(call needs,bench)
 	$(PYTHON) -m pytest bench
 
-gpu-check: gpu-tests gpu-memcheck gpu-racecheck gpu-bench
+# Each part can run on its own. With PYTHON=..., none needs a network.
+gpu-check: gpu-tests gpu-memcheck gpu-racecheck gpu-models gpu-bench-resnet50 gpu-bench-mobilenet_v2 gpu-bench-bert_base
 
 gpu-tests: $(call needs,test)
 	$(PYTHON) -m pytest -q -n 8 --gpu=real -m "not network"
@@ -40,8 +41,11 @@ gpu-memcheck: $(call needs,test)
 gpu-racecheck: $(call needs,test)
 	$(call SANITIZE,racecheck)
 
-gpu-bench: $(call needs,bench)
-	$(PYTHON) -m pytest bench -k "$(ONLY)"
+gpu-models: $(call needs,bench)
+	$(PYTHON) -m pytest bench --device cuda -k check -rP
+
+gpu-bench-%: $(call needs,bench)
+	$(PYTHON) -m pytest bench --device cuda -k "speed and $*"
 
 $(VENV)/bin/pip:
 	python3 -m venv $(VENV)
