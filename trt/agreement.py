@@ -37,11 +37,12 @@ class Witness:
         edges = (value for each in engines for value in (*each.inputs.values(), *each.outputs.values()))
         self._edges = list(dict.fromkeys(edges))
         needed = order[: order.index(engines[-1].nodes[-1]) + 1]
+        self._may_divide_by_zero = any(map(_divides_integers, needed))  # Which has no right answer.
         self._executor = GpuExecutor(cuda.make_partial_plan(graph, target, needed, self._edges), device, {}, {})
 
     def values(self, sizes: Mapping[Symbol, int]) -> dict[ir.Value, np.ndarray]:
         try:
-            found = self._run(sizes, is_positive=False)
+            found = self._run(sizes, is_positive=self._may_divide_by_zero)
             if not any(array.dtype in FLOATS and np.isnan(array).any() for array in found.values()):
                 return found
         except Error:
@@ -96,6 +97,12 @@ def count_differences(found: np.ndarray, expected: np.ndarray, tolerance: float)
         scale = magnitudes.max(initial=_SMALLEST_SCALE, where=magnitudes < _MASK)
         is_close = np.abs(found - expected) <= tolerance * np.maximum(magnitudes, scale)
     return int(np.count_nonzero(~is_close & np.isfinite(expected)))
+
+
+def _divides_integers(node: ir.Node) -> bool:
+    if node.op_type not in ("Div", "Mod") or (divisor := node.inputs[1]) is None:
+        return False
+    return divisor.const_value is None and facts(divisor).content is None and facts(divisor).dtype not in FLOATS
 
 
 def _truncates(node: ir.Node) -> bool:

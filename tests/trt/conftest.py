@@ -9,10 +9,6 @@ from tests.trt import stand_in
 from tests.trt.subject import Subject
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "tensorrt: executes real TensorRT engines on a GPU")
-
-
 @pytest.fixture(autouse=True)
 def private_engine_cache(monkeypatch, tmp_path):
     """No test may find another's engines. Compiled kernels stay in the shared cache."""

@@ -36,7 +36,7 @@ class StandIn(ModuleType):
     def __init__(self, name):
         super().__init__(name)
         self.is_rtx = "rtx" in name
-        self.__version__ = real.__version__ if self.is_rtx else "11.0.0"
+        self.__version__ = f"{1 if self.is_rtx else 11}.0.stand-in"  # No real library may find its engines in a cache.
         self.calls, self.failing, self.spoil = Counter(), set(), lambda model, results: results
         self.builds_for_real = self.is_rtx
         self.blueprints, self.profiles_run, self.streams = [], [], set()

@@ -71,6 +71,17 @@ def test_a_model_of_positive_numbers_is_checked_on_them(full, subject):
     assert "disagrees" in explain(model.load(model.profile(**ROWS)))
 
 
+def test_made_up_integers_are_not_divided_by_zero(full, subject):
+    def build(g):
+        divisor = g.input("n", 8, dtype=np.int32, fill=lambda random, shape, sizes: random.integers(1, 5, shape))
+        return g.Div(g.input("n", 8, dtype=np.int32), divisor)
+
+    model = subject(build)
+    executor = model.load(model.profile(**ROWS))
+    assert executor.report.engines
+    model.check(executor, n=3)
+
+
 def test_masks_do_not_hide_a_difference():
     expected = np.array([np.finfo(np.float32).min, 1, 2], np.float32)
     assert count_differences(expected + np.float32([0, 0, 0.1]), expected, 1e-3) == 1

@@ -48,6 +48,17 @@ def test_strict_shapes_name_the_input_the_axis_and_the_range(full, subject, size
     model.check(executor, n=8)
 
 
+def test_through_gpurt_load(tensorrt, subject, tmp_path):
+    model = subject(two_engines)
+    shapes = [model.profile(**ROWS), model.profile(n=(20, 20, 30))]
+    loaded = gpurt.load(model.path, backend="tensorrt", shapes=shapes, strict_shapes=True, cache_dir=tmp_path)
+    assert "1 x TensorRT engine 1" in loaded.explain() and len(list(tmp_path.glob("*.engine"))) == 1
+    feeds = model.builder.feeds({"n": 25})
+    assert_matches(loaded(**feeds), reference_session(model.path).run(None, feeds)[0])
+    with pytest.raises(gpurt.Error, match="size 9, outside the range 2 to 8 of the nearest"):
+        loaded(**model.builder.feeds({"n": 9}))
+
+
 def test_an_open_size_with_no_profile_stays_native(full, subject, warnings):
     model = subject(two_engines)
     executor = model.load()
