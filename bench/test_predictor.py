@@ -1,4 +1,4 @@
-"""What the `paddle.inference` interface costs on the CPU: time over a bare ONNX Runtime session, and a clone's memory."""
+"""What `gpurt.inference` costs on the CPU: time over a bare ONNX Runtime session, and the memory of a clone."""
 
 import gc
 import statistics

@@ -51,8 +51,7 @@ def attention(site: Site) -> list[Launch]:
     batch, heads, queries, _ = q.shape
     key_width, value_width = static(q.shape[3]), static(v.shape[3])
     # With the heads side by side, the usual transpose and reshape that follow are views.
-    result = Tensor.new(q.dtype, site.output_shape(), (0, 2, 1, 3) if site.rank() == 4 else ())
-    site.set_output(result)
+    result = site.output_in_order((0, 2, 1, 3) if site.rank() == 4 else ())
     mask = site.input(3).broadcast_to((batch, heads, queries, k.shape[2])) if site.has(3) else None
 
     def shared_bytes(warps: int, keys: int) -> int:

@@ -11,7 +11,7 @@ from gpurt.kernels_cuda.formula import Formula
 from gpurt.kernels_cuda.launcher import launcher, needs_floats
 from gpurt.kernels_cuda.product import RUN, Product, chunk_elements, launch_product
 from gpurt.kernels_cuda.site import Site
-from gpurt.kernels_cuda.writer import Writer, make_writer
+from gpurt.kernels_cuda.writer import Writer, make_writer, storage_order
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import Tensor
 
@@ -22,12 +22,18 @@ def _declines(operation: Operation) -> str | None:
 
 @launcher("MatMul", declines=_declines, takes_epilogue=True)
 def matmul(site: Site) -> list[Launch]:
-    a, out = site.input(0), site.output(channels_last=False)
+    a = site.input(0)
     if (weight := site.constant(1)) is not None:
         b = packed_rows(site, np.swapaxes(weight, -1, -2), a.dtype)
     else:
         b = site.input(1).transposed([*range(site.rank(1) - 2), site.rank(1) - 1, site.rank(1) - 2])
-    return multiply(site, a, b, make_writer(site.epilogue, out, range(out.rank), RUN), out.shape[:-2])
+    order = list(range(len(site.output_shape())))
+    if b.rank == 2 and a.strides[-1] == 1:  # Rows go in the order in which they lie, so a transposed input is no copy.
+        stored = [axis for axis in storage_order(a) if axis != a.rank - 1]
+        order = [*(axis for axis in order[:-1] if axis not in stored), *stored, a.rank - 1]
+        a = a.transposed(order)
+    out = site.output_in_order(order)
+    return multiply(site, a, b, make_writer(site.epilogue, out, order, RUN), out.shape[:-2])
 
 
 def linear(site: Site, a: Tensor, weight: np.ndarray, bias: np.ndarray | None, out: Tensor) -> list[Launch]:

@@ -10,6 +10,7 @@ from gpurt.graph.slices import slice_cuts, split_cuts
 from gpurt.kernels_cuda.elementwise import compute, copy
 from gpurt.kernels_cuda.formula import COLUMN, Formula
 from gpurt.kernels_cuda.launcher import launcher
+from gpurt.kernels_cuda.regrouping import regroup
 from gpurt.kernels_cuda.site import Site
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import Tensor
@@ -23,13 +24,14 @@ def identity(site: Site) -> list[Launch]:
 
 @launcher("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 def reshape(site: Site) -> list[Launch]:
-    site.set_output(site.reshaped(site.input(), site.output_shape()))
+    site.set_output(regroup(site.scope.regrouped.get(site.value(0)) or site.input(), site.output_shape()))
     return []
 
 
 @launcher("Transpose")
 def transpose(site: Site) -> list[Launch]:
-    site.set_output(site.input().transposed(site.attribute("perm") or range(site.rank())[::-1]))
+    order, waiting = site.attribute("perm") or range(site.rank())[::-1], site.scope.regrouped.get(site.value(0))
+    site.set_output((waiting and waiting.transposed(order)) or site.input().transposed(order))
     return []
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from gpurt.graph.dims import Shape
 from gpurt.graph.facts import Operation, constant, facts
 from gpurt.kernels_cuda.elementwise import copy
 from gpurt.kernels_cuda.formula import Formula
+from gpurt.kernels_cuda.regrouping import Regrouped
 from gpurt.plan.steps import Launch, Stretch
 from gpurt.plan.tensors import Buffer, Lifetime, Tensor, dense_strides
 
@@ -44,6 +46,7 @@ class Scope:
     storage: Storage
     stretch: Stretch = field(default_factory=Stretch)
     tensors: dict[ir.Value, Tensor] = field(default_factory=dict)
+    regrouped: dict[ir.Value, Regrouped] = field(default_factory=dict)  # These are copied at first need.
     _copies: dict[tuple[Tensor, bool], Tensor] = field(default_factory=dict)
 
     def weight(self, array: np.ndarray) -> Tensor:
@@ -53,9 +56,15 @@ class Scope:
         )
         return replace(Tensor.new(array.dtype, array.shape), buffer=buffer)
 
+    def holds(self, value: ir.Value) -> bool:
+        return value in self.tensors or value in self.regrouped
+
     def tensor(self, value: ir.Value) -> Tensor:
         if value not in self.tensors:
-            if (array := constant(value)) is not None:
+            if (waiting := self.regrouped.get(value)) is not None:
+                dense = self.in_layout(waiting.source, channels_last=False)
+                self.tensors[value] = dense.view(waiting.shape, dense_strides(waiting.shape))
+            elif (array := constant(value)) is not None:
                 self.tensors[value] = self.weight(array)
             else:
                 known = facts(value)
@@ -115,9 +124,19 @@ class Site(Operation):
         self.set_output(tensor, index)
         return tensor
 
-    def set_output(self, tensor: Tensor, index: int = 0) -> None:
+    def output_in_order(self, order: Sequence[int]) -> Tensor:
+        """A new tensor for the first output, with its axes stored in this order."""
+        known = facts(self._outputs[0])
+        assert known.dtype is not None and known.shape is not None
+        self.set_output(tensor := Tensor.new(known.dtype, known.shape, order))
+        return tensor
+
+    def set_output(self, tensor: Tensor | Regrouped, index: int = 0) -> None:
         """Makes an output a view, or a tensor in a layout of the launcher's own."""
-        self.scope.tensors[self._outputs[index]] = tensor
+        if isinstance(tensor, Regrouped):
+            self.scope.regrouped[self._outputs[index]] = tensor
+        else:
+            self.scope.tensors[self._outputs[index]] = tensor
 
     def reshaped(self, tensor: Tensor, shape: Shape) -> Tensor:
         """A view under another shape, of a dense copy if need be."""

@@ -9,7 +9,7 @@ from gpurt.backends.cpu import host_step
 from gpurt.backends.fusion import Group, find_groups, make_formula
 from gpurt.backends.offload import Offload, dense_before_engines, engine_call
 from gpurt.backends.placement import Where, place_nodes
-from gpurt.graph.facts import facts, requirements, symbols_of
+from gpurt.graph.facts import requirements, symbols_of
 from gpurt.kernels_cuda.catalogue import all_launchers
 from gpurt.kernels_cuda.elementwise import compute
 from gpurt.kernels_cuda.site import Scope, Site, Storage, Target
@@ -97,7 +97,7 @@ class _Planner:
         scope.stretch.launches += [replace(launch, label=launch.label or label) for launch in launches]
         scope.stretch.nodes += group.nodes
         scope.stretch.requirements += [need for node in group.nodes for need in requirements(node)]
-        results = [value for value in group.nodes[-1].outputs if value in scope.tensors]
+        results = [value for value in group.nodes[-1].outputs if scope.holds(value)]
         self._homes |= dict.fromkeys(results, scope)
         if deciding := [value for value in results if symbols_of(value)]:  # Later sizes depend on their elements.
             for value in deciding:
@@ -117,8 +117,7 @@ class _Planner:
             self._unmade.remove(value)
             self._steps.append(SizesStep(value))
         elif (home := self._homes.get(value)) is not None:
-            assert facts(value).dtype == home.tensors[value].dtype
-            home.stretch.outputs[value] = home.in_layout(home.tensors[value], channels_last=False)
+            home.stretch.outputs[value] = home.in_layout(home.tensor(value), channels_last=False)
 
     def _close_stretch(self) -> None:
         stretch = self._scope.stretch

@@ -115,16 +115,21 @@ class Tensor:
         ]
         return self.view(shape, [0] * added + strides)
 
-    def reshaped(self, shape: Sequence[Dim]) -> Tensor | None:
-        """The same elements under another shape, or None if that would take a copy."""
-        if self.is_dense:
-            return self.view(shape, dense_strides(shape))
-        runs: list[tuple[Dim, Dim]] = []  # Size and stride of each evenly spaced run of axes, innermost first.
+    def runs(self) -> list[tuple[Dim, Dim]]:
+        """The size and stride of each evenly spaced run of axes, innermost first."""
+        runs: list[tuple[Dim, Dim]] = []
         for size, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
             if runs and stride == runs[-1][0] * runs[-1][1]:
                 runs[-1] = (runs[-1][0] * size, runs[-1][1])
             elif size != 1:
                 runs.append((size, stride))
+        return runs
+
+    def reshaped(self, shape: Sequence[Dim]) -> Tensor | None:
+        """The same elements under another shape, or None if that would take a copy."""
+        if self.is_dense:
+            return self.view(shape, dense_strides(shape))
+        runs = self.runs()
         strides: list[Dim] = []
         covered: Dim = 1
         for size in reversed(shape):

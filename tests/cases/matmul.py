@@ -76,3 +76,9 @@ def vectors(g):
 @case({"n": 3}, host_ops=("MatMul",))
 def integers(g):
     return g.MatMul(g.input("n", 4, dtype=np.int32), g.input(4, 2, dtype=np.int32))
+
+
+@case({"n": 3, "s": 5}, {"n": 1, "s": 70}, launches=2)
+def rows_in_the_order_in_which_they_lie(g):
+    x = g.Transpose(g.input("n", "s", 8), perm=[1, 0, 2])
+    return g.Add(g.MatMul(x, g.weight(8, 8)), g.input("s", "n", 1))

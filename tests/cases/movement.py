@@ -68,3 +68,19 @@ def depth_and_space(g):
 def outputs_that_are_inputs_or_constants(g):
     x = g.input("n", "w")
     return g.Identity(x), g.Identity(x), g.Identity(g.normal(3)), g.Cast(x, to=TensorProto.FLOAT)
+
+
+@case(*SIZES, {"n": 0, "w": 3}, launches=1)
+def reshapes_that_cancel_need_no_copy(g):
+    """As PyTorch's multi-head attention arranges its heads."""
+    x = g.input("n", "w", 24)
+    batch, length = g.Shape(x, end=1), g.Shape(x, start=1, end=2)
+    part = g.Slice(g.Transpose(x, perm=[1, 0, 2]), [8], [16], [2])
+    heads = g.Reshape(part, g.Concat(length, g.Mul(batch, 2), [4], axis=0), allowzero=1)
+    return g.Neg(g.Reshape(g.Transpose(heads, perm=[1, 0, 2]), g.Concat(batch, [2], length, [4], axis=0), allowzero=1))
+
+
+@case(*SIZES)
+def reshapes_that_cut_across_axes(g):
+    x = g.Reshape(g.Transpose(g.input("n", 3, 4, "w"), perm=[0, 3, 2, 1]), [0, 0, 2, 6])
+    return g.Transpose(x, perm=[3, 0, 2, 1]), g.Transpose(g.Reshape(x, [0, 0, 3, 4]), perm=[0, 3, 1, 2]), x
