@@ -81,11 +81,12 @@ def make_executor(
 def _drop_those_that_disagree(
     engines: dict[Built, LoadedEngine], maker: EngineMaker, graph: ir.Graph, device: Device, target: Target
 ) -> None:
-    witness = agreement.Witness(graph, maker.order, list(engines), device, target)
+    witness = None
     for box in maker.narrowed:
         values = None
         for built, engine in list(engines.items()):
             try:
+                witness = witness or agreement.Witness(graph, maker.order, list(engines), device, target)
                 values = values or witness.values(box.opt)
                 agreement.check(built, engine, device, box.opt, values)
             except Error as error:

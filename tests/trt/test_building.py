@@ -3,14 +3,17 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import gpurt
-from gpurt.trt import builder
+from gpurt.trt import TensorRtOptions, builder
 from gpurt.trt.cache import EngineFolder
-from tests.trt.subject import explain, one_convolution, two_engines
+from gpurt.trt.engines import EngineMaker
+from gpurt.trt.library import Library
+from tests.trt.subject import explain, one_convolution, optimized, two_engines
 
 ROWS = {"n": (2, 4, 8)}
 IMAGES = {"n": (1, 1, 1), "h": (3, 3, 10), "w": (3, 3, 10)}
@@ -155,6 +158,17 @@ def test_a_build_that_fails_gives_the_builders_reason(real_builder, subject):
     report = model.build(model.profile(a=(2, 2, 4), b=(5, 6, 7)))
     (reason,) = report.native
     assert not report.engines and "could not build it" in reason and "not compatible" in reason
+
+
+def test_turing_gets_an_engine_of_its_own(real_builder, subject):
+    model = subject(one_convolution)
+
+    def was_cached(capability):
+        gpu, graph = SimpleNamespace(capability=capability), optimized(model.path, "fp16")
+        (built,) = EngineMaker(Library(), graph, [model.profile(**IMAGES)], TensorRtOptions(), gpu, False).make()
+        return built.summary.was_cached
+
+    assert [was_cached((8, 6)), was_cached((12, 0)), was_cached((7, 5))] == [False, True, False]
 
 
 def test_building_ahead_needs_every_range(real_builder, subject):
