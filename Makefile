@@ -9,7 +9,7 @@ GPU_EXTRA := $(if $(DRIVER_CUDA),$(CUDA_EXTRA))
 needs = $(if $(filter file,$(origin PYTHON)),$(VENV)/.has-$(1))
 SANITIZE = compute-sanitizer --error-exitcode 1 --tool $(1) $(PYTHON) -m pytest -q --gpu=real tests/test_cases.py -k test_cuda
 
-.PHONY: demo test lint bench gpu-check gpu-tests gpu-memcheck gpu-racecheck gpu-models
+.PHONY: demo test lint bench gpu-check gpu-tests gpu-memcheck gpu-racecheck gpu-models gpu-sizes
 
 demo: $(call needs,demo)
 	$(PYTHON) examples/demo.py
@@ -30,7 +30,8 @@ bench: $(call needs,bench)
 	$(PYTHON) -m pytest bench
 
 # Each part can run on its own. With PYTHON=..., none needs a network.
-gpu-check: gpu-tests gpu-memcheck gpu-racecheck gpu-models gpu-bench-resnet50 gpu-bench-mobilenet_v2 gpu-bench-bert_base
+gpu-check: gpu-tests gpu-memcheck gpu-racecheck gpu-models gpu-bench-resnet50 gpu-bench-mobilenet_v2 gpu-bench-bert_base \
+	gpu-sizes
 
 gpu-tests: $(call needs,test)
 	$(PYTHON) -m pytest -q -n 8 --gpu=real -m "not network"
@@ -43,6 +44,9 @@ gpu-racecheck: $(call needs,test)
 
 gpu-models: $(call needs,bench)
 	$(PYTHON) -m pytest bench --device cuda -k check -rP
+
+gpu-sizes: $(call needs,bench)
+	$(PYTHON) -m pytest bench --device cuda -k "sweep or first_result"
 
 gpu-bench-%: $(call needs,bench)
 	$(PYTHON) -m pytest bench --device cuda -k "speed and $*"

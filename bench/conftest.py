@@ -11,6 +11,7 @@ MEASURED = pytest.StashKey[dict[str, dict[str, float]]]()
 def pytest_addoption(parser):
     parser.addoption("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     parser.addoption("--seconds", type=float, default=2.0, help="about how long to time each runner for")
+    parser.addoption("--sizes", type=int, help="how many sizes a sweep visits: 200 on a GPU, and 6 on a CPU")
     parser.addoption("--results", default=results.PATH, help="the JSON file that this run's rows are merged into")
 
 
@@ -47,7 +48,7 @@ def timed_precision(device):
 def record(pytestconfig, device, timed_precision):
     """Saves after every measurement, so that a run which is cut short keeps what it has."""
 
-    def save(workload, runner, milliseconds):
+    def save(workload, runner, milliseconds, **further):
         times = pytestconfig.stash[MEASURED].setdefault(workload, {})
         times[runner] = round(milliseconds, 4)
         if "gpurt" in times:
@@ -59,6 +60,7 @@ def record(pytestconfig, device, timed_precision):
                 peers={name: time for name, time in times.items() if name != "gpurt"},
                 commit=results.current_commit(),
             )
+            row.update({key: round(value, 4) for key, value in further.items()})
             results.merge(_results_path(pytestconfig), [row])
 
     return save

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 PATH = Path(__file__).with_name("results.json")
 
@@ -19,6 +19,7 @@ class Row(TypedDict):
     gpurt_ms: float
     peers: dict[str, float]
     commit: str
+    p99_ms: NotRequired[float]
 
 
 def current_commit() -> str:
@@ -55,11 +56,11 @@ def summary(rows: list[Row]) -> Iterator[str]:
         group = [row for row in rows if (row["device"], row["precision"]) == (device, precision)]
         peers = list(dict.fromkeys(peer for row in group for peer in row["peers"]))
         yield f"{device}, {precision}, median ms"
-        yield f"{'workload':<18}" + "".join(f"{name:>15}" for name in ("gpurt", *peers)) + "  commit"
+        yield f"{'workload':<25}" + "".join(f"{name:>15}" for name in ("gpurt", *peers)) + "  commit"
         for row in group:
             times = [row["gpurt_ms"], *map(row["peers"].get, peers)]
             cells = "".join(f"{'-':>15}" if each is None else f"{each:15.3f}" for each in times)
-            yield f"{row['workload']:<18}{cells}  {row['commit']}"
+            yield f"{row['workload']:<25}{cells}  {row['commit']}"
         for peer in peers:
             ratios = [row["peers"][peer] / row["gpurt_ms"] for row in group if peer in row["peers"]]
             yield (

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import pytest
 import torch
 from torch import nn
 from torch.fx.experimental.optimization import fuse
@@ -32,6 +33,20 @@ def to_host(result: Any) -> np.ndarray:
 def gpurt_runner(name: str, inputs: Inputs, device: str, precision: str) -> Iterator[Work]:
     model = gpurt.load(exported(name), device=device, precision=precision)
     assert (model.device, model.precision) == (device, precision)
+    with resident(model, inputs) as work:
+        yield work
+
+
+@contextmanager
+def tensorrt_runner(name: str, inputs: Inputs, device: str, precision: str) -> Iterator[Work]:
+    """gpurt's TensorRT backend, with engines for this one shape. Where none can run, the column stays empty."""
+    shapes = {key: gpurt.Profile(*[array.shape] * 3) for key, array in inputs.items()}
+    try:
+        model = gpurt.load(exported(name), device, precision, "tensorrt", shapes, strict_shapes=True)
+    except gpurt.Error as error:
+        pytest.skip(str(error))
+    if not model._executor.report.engines:
+        pytest.skip(f"no engine runs here: {model._executor.report}")
     with resident(model, inputs) as work:
         yield work
 
@@ -72,10 +87,11 @@ RUNNERS = {
     "torch_eager": torch_eager,
     "torch_graph": torch_graph,
     "torch_compile": torch_compile,
+    "tensorrt": tensorrt_runner,
     "onnxruntime": onnxruntime_runner,
 }
 CPU_RUNNERS = ("gpurt", "onnxruntime")
-GPU_RUNNERS = ("gpurt", "torch_eager", "torch_graph", "torch_compile")
+GPU_RUNNERS = ("gpurt", "torch_eager", "torch_graph", "torch_compile", "tensorrt")
 
 
 class _BroadcastMask(nn.Module):

@@ -44,12 +44,17 @@ def export_onnx(source: str, destination: Path) -> None:
         raise Error(f"Cannot write {destination}: {error.strerror or error}. Choose another path.") from error
 
 
-def export_engines(source: str, folder: Path, precision: str, profiles: Sequence[Mapping[str, Profile]]) -> object:
-    """Gives a report to print. `gpurt.load(cache_dir=folder)` then finds the engines."""
+def export_engines(
+    source: str, folder: Path, precision: str, profiles: Sequence[Mapping[str, Profile]]
+) -> trt.BuildReport:
+    """`gpurt.load(cache_dir=folder)` then finds the engines."""
     options.check_choices(precision, "tensorrt")
     model = read_model(source)
     specs = list(map(declared_spec, model.graph.inputs))
     graph = optimize(model, for_gpu=True, half_type=HALF_TYPES.get(precision))
     for profile in profiles:
         Signature(specs, [facts(value).shape for value in graph.inputs]).check_profile(profile)
-    return trt.build_engines(graph, profiles, trt.TensorRtOptions(cache_dir=folder), allows_tf32=precision == "tf32")
+    report = trt.build_engines(graph, profiles, trt.TensorRtOptions(cache_dir=folder), allows_tf32=precision == "tf32")
+    if not report.engines:
+        raise Error(f"No part of the model could go into an engine, so use the native backend. {report}")
+    return report

@@ -5,6 +5,7 @@ import importlib
 import os
 import subprocess
 import sys
+import tarfile
 
 import pytest
 
@@ -63,3 +64,16 @@ def emulator(emulated, cuda):
     if not emulated:
         pytest.skip("needs the emulator, and this run is on a real GPU")
     return install()
+
+
+@pytest.fixture(scope="session")
+def exports(tmp_path_factory, pytestconfig):
+    """The folder of each Paddle version's models, with Paddle's results in each model's expected.npz."""
+    folders = {}
+    for path in (pytestconfig.rootpath / "tests/inference/fixtures").glob("paddle-*.tar.xz"):
+        folder = folders["desc" if path.name.startswith("paddle-2") else "pir"] = tmp_path_factory.mktemp("模型 files")
+        with tarfile.open(path) as archive:
+            for member in archive:
+                (folder / member.name).parent.mkdir(exist_ok=True)
+                (folder / member.name).write_bytes(archive.extractfile(member).read())
+    return folders
