@@ -23,13 +23,9 @@ def export_onnx(source: str, destination: Path) -> None:
     """An existing file is replaced only by a complete new one."""
     model = read_model(source)
     open_declared_sizes(model)
-    standard.forget_output_sizes(model)
-    if any(value.shape is None for value in model.graph.outputs):  # ONNX's checker wants each output's rank.
-        for value, inferred in zip(
-            model.graph.outputs, optimize(read_model(source), for_gpu=False).outputs, strict=True
-        ):
-            if value.shape is None and (shape := facts(inferred).shape) is not None:
-                value.shape = ir.Shape([None] * len(shape))
+    standard.suit_onnx_runtime(model)
+    if any(value.shape is None for value in model.graph.outputs):
+        _declare_ranks(model.graph, optimize(read_model(source), for_gpu=False))
     if model.producer_name == "paddle":
         model.producer_name = "gpurt"
     path = Path(os.path.realpath(destination))
@@ -42,6 +38,15 @@ def export_onnx(source: str, destination: Path) -> None:
                 file.replace(path.with_name(file.name))
     except OSError as error:
         raise Error(f"Cannot write {destination}: {error.strerror or error}. Choose another path.") from error
+
+
+def _declare_ranks(graph: ir.Graph, inferred: ir.Graph) -> None:
+    """ONNX's checker wants each output's rank. Where that depends on the sizes, it gets Paddle's declared one."""
+    for value, twin in zip(graph.outputs, inferred.outputs, strict=True):
+        shape = facts(twin).shape
+        shape = value.meta.get("declared_shape") if shape is None else shape
+        if value.shape is None and shape is not None:
+            value.shape = ir.Shape([None] * len(shape))
 
 
 def export_engines(

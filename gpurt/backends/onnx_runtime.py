@@ -51,7 +51,7 @@ class OnnxRuntimeExecutor:
         if gpu is not None:
             self._require_cuda(has_cuda())
             providers = [(CUDA_PROVIDER, {"device_id": gpu.index, "use_tf32": 0})]
-        standard.forget_output_sizes(model)
+        standard.suit_onnx_runtime(model)
         try:
             self._session = _open(runtime, model, options, providers)
         except Exception as error:  # Its exceptions share no other base.

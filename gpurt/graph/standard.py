@@ -2,9 +2,38 @@
 
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 
 _LARGEST_MESSAGE = 2**31 - 2**24  # Protobuf's limit, less room for the nodes.
+# Opset 22 only gave these a further type, and ONNX Runtime 1.32 has no kernels for them from there on.
+_STOP_AT_21 = {
+    *("GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"),
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+}
+
+
+def _exists_at_21(node: ir.Node) -> bool:
+    if node.domain:
+        return True
+    return onnx.defs.has(node.op_type, 21) and onnx.defs.get_schema(node.op_type, 21).attributes.keys() >= set(
+        node.attributes
+    )
+
+
+def suit_onnx_runtime(model: ir.Model) -> None:
+    """Opsets 21 and 23 differ only in added types, ops and attributes, so a model with none of those fits both."""
+    nodes = list(model.graph.all_nodes())
+    if (
+        model.opset_imports[""] == 23
+        and any(node.op_type in _STOP_AT_21 for node in nodes)
+        and all(map(_exists_at_21, nodes))
+    ):
+        model.opset_imports[""] = 21
+    if model.producer_name == "paddle":  # Its declared sizes are only advice, and other runtimes would hold it to them.
+        for value in model.graph.outputs:
+            if value.shape is not None and not value.is_graph_input():
+                value.shape = ir.Shape([None] * len(value.shape))
 
 
 def weight_bytes(model: ir.Model) -> int:
@@ -14,13 +43,6 @@ def weight_bytes(model: ir.Model) -> int:
 
 def fits_in_one_file(model: ir.Model) -> bool:
     return weight_bytes(model) < _LARGEST_MESSAGE
-
-
-def forget_output_sizes(model: ir.Model) -> None:
-    """Paddle's declared sizes are only advice, and other runtimes would hold the model to them."""
-    for value in model.graph.outputs if model.producer_name == "paddle" else ():
-        if value.shape is not None and not value.is_graph_input():
-            value.shape = ir.Shape([None] * len(value.shape))
 
 
 def save(model: ir.Model, path: Path) -> None:

@@ -69,7 +69,7 @@ def _add_outputs(scope: Scope) -> None:
             if value.producer() is None or value.is_graph_output():
                 value = scope.builder.op("Identity", value)
             value.name = scope.builder.unique(name) if name in named else name
-            declared = scope.declared(variable).shape
+            declared = value.meta["declared_shape"] = scope.declared(variable).shape
             if value.shape is not None and declared is not None and len(declared) == len(value.shape):
                 value.shape = ir.Shape(declared)
             named[name] = value
