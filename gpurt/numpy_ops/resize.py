@@ -17,7 +17,7 @@ Transformation = Literal[
 NearestMode = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 AspectPolicy = Literal["stretch", "not_larger", "not_smaller"]
 
-# Scales such as 1/3 are inexact. A coordinate this close to a rounding boundary is taken to lie on it.
+# Scales such as 1/3 are inexact. A coordinate this close to halfway, or to an edge, is taken to lie on it.
 _TIE = 1e-6
 
 
@@ -43,7 +43,10 @@ def _targets(
     counts = integers(given[0])
     if any(count < 0 or (count and not length) for count, length in zip(counts, lengths, strict=True)):
         raise ValueError(f"cannot resize axes of sizes {list(lengths)} to {counts}")
-    ratios = [count / length if length else 1.0 for count, length in zip(counts, lengths, strict=True)]
+    ratios = [
+        float(np.float32(count) / np.float32(length)) if length else 1.0
+        for count, length in zip(counts, lengths, strict=True)
+    ]
     if policy == "stretch":
         return list(zip(counts, ratios, strict=True))
     common = min(ratios) if policy == "not_larger" else max(ratios)
@@ -53,8 +56,11 @@ def _targets(
 def _source_coordinates(
     mode: Transformation, length: int, count: int, scale: float, region: tuple[float, float]
 ) -> np.ndarray:
-    """Where each of `count` output elements lies in an input axis of `length` elements."""
-    target = np.arange(count, dtype=np.float64)
+    """Where each of `count` output elements lies in an input axis of `length` elements.
+
+    In float32 and in ONNX Runtime's order of steps, because a last bit can decide which element is the nearest.
+    """
+    target = np.arange(count, dtype=np.float32)
     if mode == "asymmetric":
         return target / scale
     if mode == "tf_crop_and_resize":
@@ -65,14 +71,16 @@ def _source_coordinates(
         return target
     if mode == "align_corners":
         return target * (length - 1) / (count - 1)
-    shift = (length - count / scale) / 2 if mode == "half_pixel_symmetric" else 0
-    return shift + (target + 0.5) / scale - 0.5
+    if mode == "half_pixel_symmetric":
+        shift = length / 2 * (1 - count / (np.float32(scale) * length))
+        return (shift + (target.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
+    return (target + 0.5) / scale - 0.5
 
 
 def _nearest(source: np.ndarray, mode: NearestMode) -> np.ndarray:
     if mode in ("floor", "round_prefer_ceil"):
-        return np.floor(source + (_TIE if mode == "floor" else 0.5 + _TIE)).astype(np.intp)
-    return np.ceil(source - (_TIE if mode == "ceil" else 0.5 + _TIE)).astype(np.intp)
+        return np.floor(source + (0 if mode == "floor" else 0.5 + _TIE)).astype(np.intp)
+    return np.ceil(source - (0 if mode == "ceil" else 0.5 + _TIE)).astype(np.intp)
 
 
 def _interpolate(
@@ -122,6 +130,8 @@ def resize(
         if roi is None or roi.shape != (2 * len(chosen),):
             raise ValueError(f"tf_crop_and_resize needs a roi of {2 * len(chosen)} values")
         regions = [(start, end) for start, end in roi.reshape(2, -1).T.tolist()]
+    elif all(count == x.shape[axis] for axis, (count, _) in zip(chosen, targets, strict=True)):
+        return x  # As in ONNX Runtime, a scale too near 1 to change any size moves nothing.
 
     rounds = mode != "nearest" and is_integer(x.dtype)
     result = x.astype(np.float64) if rounds else x
@@ -131,7 +141,7 @@ def resize(
         length = x.shape[axis]
         if (count, scale, region) == (length, 1, (0, 1)):
             continue
-        source = _source_coordinates(coordinate_transformation_mode, length, count, scale, region)
+        source = _source_coordinates(coordinate_transformation_mode, length, count, scale, region).astype(np.float64)
         if crops:
             outside = outside | on_axis((source < -_TIE) | (source > length - 1 + _TIE), axis, x.ndim)
         if mode == "nearest" or count == 0:

@@ -48,3 +48,15 @@ def test_nearest_keeps_integers():
 def test_bad_scales(scales):
     with pytest.raises(ValueError, match="scales"):
         run_op("Resize", normal(1, 1, 4, 4), None, float32(*scales))
+
+
+@pytest.mark.parametrize("transformation", TRANSFORMATIONS)
+@pytest.mark.parametrize("nearest_mode", ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
+def test_sizes_at_which_the_last_bit_chooses_the_element(transformation, nearest_mode):
+    attributes = {"coordinate_transformation_mode": transformation, "nearest_mode": nearest_mode}
+    for width, wanted in [(14, 2), (18, 10), (26, 22), (7, 21), (3, 33), (30, 9)]:
+        assert_matches_onnxruntime("Resize", normal(1, 1, 2, width), None, None, int64(1, 1, 2, wanted), **attributes)
+
+
+def test_a_scale_that_changes_no_size_moves_nothing():
+    assert_matches_onnxruntime("Resize", normal(1, 1, 13, 3), None, float32(1, 1, 1.02, 1.02), mode="linear")
