@@ -16,7 +16,7 @@ def _truncated_quotient(a: Dim, b: Dim) -> Dim:
     def magnitude(number: Dim) -> Dim:
         return dims.maximum(number, -number)
 
-    quotient = magnitude(a) // magnitude(b)
+    quotient = dims.floor_div(magnitude(a), magnitude(b))
     return dims.select(dims.equal(dims.less(a, 0), dims.less(b, 0)), quotient, -quotient)
 
 
@@ -82,13 +82,23 @@ def _compute(operation: Operation, inputs: list[np.ndarray]) -> list[np.ndarray]
     return None
 
 
+def _may_wrap(number: Dim, dtype: np.dtype) -> bool:
+    """Sizes fit in 32 bits, so exact arithmetic gives what the op would unless a large constant is mixed in."""
+    limits = np.iinfo(dtype)
+    if not isinstance(number, dims.Expression):
+        return not limits.min <= number <= limits.max
+    return any(abs(coefficient) > limits.max >> 15 for coefficient in number.terms.values())
+
+
 def derive_contents(operation: Operation) -> None:
     """Records the outputs' elements, if all the inputs' are known and the op is one of shape arithmetic."""
     outputs = [facts(value) for value in operation.node.outputs]
-    # Sizes do not wrap round in these types, so exact arithmetic gives what the op would.
     if not all(known.is_small_integer and known.dtype in (np.int64, np.int32, BOOL) for known in outputs):
         return
     inputs = [array for index in operation.indices if (array := content(operation.value(index))) is not None]
     if inputs and len(inputs) == len(operation.indices):
         for known, array in zip(outputs, _compute(operation, inputs) or [], strict=False):
-            known.content = array
+            if known.dtype in (None, BOOL) or not any(
+                _may_wrap(number, np.dtype(known.dtype)) for number in array.flat
+            ):
+                known.content = array

@@ -71,13 +71,13 @@ def infer_node(node: ir.Node) -> None:
             results = (found if isinstance(found, list) else [found])[: len(node.outputs)]
     except UnknownError:
         node.meta["requirements"] = []
-    except (ValueError, IndexError, TypeError, ZeroDivisionError) as error:
+    except (ValueError, IndexError, TypeError, ArithmeticError) as error:
         _refuse(node, f"is malformed: {error}")
     for requirement in requirements(node):
         if requirement.holds == 0:
             _refuse(node, f"needs {requirement.need}")
             results = []
-    if node.op_type in ("If", "Loop", "Scan"):
+    if node.op_type in ("If", "Loop", "Scan", "SequenceMap"):
         _infer_control_flow(operation)
         return
     if len(results) < len(node.outputs):
@@ -103,7 +103,10 @@ def infer(graph: ir.Graph) -> None:
 
 
 def opset_of(node: ir.Node) -> int:
-    return node.graph.meta[OPSET] if node.graph is not None else onnx.defs.onnx_opset_version()
+    if node.domain:
+        return node.version or 1
+    newest = onnx.defs.onnx_opset_version()
+    return newest if node.graph is None else node.graph.meta.get(OPSET, newest)
 
 
 def _type_proto(value: ir.Value) -> onnx.TypeProto:
@@ -125,6 +128,7 @@ def _infer_with_onnx(node: ir.Node) -> None:
         node.op_type,
         [f"in{index}" if value is not None else "" for index, value in enumerate(node.inputs)],
         [f"out{index}" for index in range(len(node.outputs))],
+        domain=node.domain,
     )
     proto.attribute.extend(ir.serde.serialize_attribute(attribute) for attribute in node.attributes.values())
     data = {
@@ -173,6 +177,12 @@ def _infer_control_flow(operation: Operation) -> None:
             _declare_either(value, choices)
     elif node.op_type == "Loop":
         _infer_loop(operation, bodies[0])
+    elif node.op_type == "SequenceMap":
+        for value in bodies[0].inputs:
+            declare(value, Facts(None if value.dtype is None else value.dtype.numpy()))
+        infer(bodies[0])
+        for value in node.outputs:
+            declare(value, Facts())
     else:
         for value, outer in zip(bodies[0].inputs, node.inputs, strict=True):
             declare(value, Facts(facts(outer).dtype if outer else None))

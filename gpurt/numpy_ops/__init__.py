@@ -27,8 +27,9 @@ from gpurt.numpy_ops import (  # noqa: F401
     sampling,
     sequences,
     shapes,
+    spectra,
     suppression,
 )
-from gpurt.numpy_ops.registry import bind, is_random, op_names, unsupported
+from gpurt.numpy_ops.registry import bind, is_random, op_names, reference_reason, unsupported
 
-__all__ = ["bind", "is_random", "op_names", "unsupported"]
+__all__ = ["bind", "is_random", "op_names", "reference_reason", "unsupported"]

@@ -94,7 +94,8 @@ def attention(
         past = past_key.shape[2]
         k, v = np.concatenate((past_key, k), 2), np.concatenate((past_value, v), 2)
     (batch, heads, queries, size), (_, key_heads, keys, _) = q.shape, k.shape
-    if k.shape[:3] != v.shape[:3] or (len(k), k.shape[3]) != (batch, size) or not key_heads or heads % key_heads:
+    group = heads // max(key_heads, 1)
+    if k.shape[:3] != v.shape[:3] or (len(k), k.shape[3]) != (batch, size) or heads != group * key_heads:
         raise ValueError(f"queries {q.shape}, keys {k.shape} and values {v.shape} do not fit together")
 
     masks = [] if attn_mask is None else [attn_mask]
@@ -114,7 +115,7 @@ def attention(
     for block in block_slices(batch, heads * queries * keys, _SCORE_ELEMENTS):
         # Query heads that share a key head are stacked as more rows, so keys and values are never repeated.
         count = block.stop - block.start
-        stacked = (count, key_heads, heads // key_heads * queries)
+        stacked = (count, key_heads, group * queries)
         scaled = (widen(q[block]) * factor).reshape(*stacked, size)
         scores = matmul(scaled, widen(k[block]).swapaxes(2, 3)).reshape(count, *score_shape[1:])
         expose(0, block, scores)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from gpurt.graph.facts import facts
 from gpurt.numpy_ops.arguments import positive_axis, scalar
 from gpurt.numpy_ops.registry import Subgraph, op
 
@@ -18,12 +19,15 @@ def _holds(condition: Any) -> bool:
 
 
 def _stack(items: Sequence[np.ndarray], declared: ir.Value, axis: int = 0) -> np.ndarray:
-    """One value from each iteration. With no iterations, the body's declaration gives the type and the shape."""
+    """One value from each iteration. With no iterations, what is known of the body gives the type and the shape."""
     if items:
         return np.stack(items, axis)
-    shape = [size if isinstance(size, int) else 0 for size in declared.shape or ()]
-    shape.insert(0 if declared.shape is None else positive_axis(axis, len(shape) + 1), 0)
-    return np.empty(shape, np.float32 if declared.dtype is None else declared.dtype.numpy())
+    known = facts(declared)
+    sizes = declared.shape if known.shape is None else known.shape
+    shape = [size if isinstance(size, int) else 0 for size in sizes or ()]
+    shape.insert(0 if sizes is None else positive_axis(axis, len(shape) + 1), 0)
+    dtype = np.float32 if declared.dtype is None else declared.dtype.numpy()
+    return np.empty(shape, dtype if known.dtype is None else known.dtype)
 
 
 @op("If")

@@ -19,6 +19,8 @@ def constant(
     value_floats: Sequence[float] | None = None,
     value_int: int | None = None,
     value_ints: Sequence[int] | None = None,
+    value_string: str | None = None,
+    value_strings: Sequence[str] | None = None,
 ) -> np.ndarray:
     forms = [
         (value, None),
@@ -26,6 +28,8 @@ def constant(
         (value_floats, np.float32),
         (value_int, np.int64),
         (value_ints, np.int64),
+        (value_string, np.object_),
+        (value_strings, np.object_),
     ]
     given = [np.asarray(content, dtype) for content, dtype in forms if content is not None]
     if len(given) != 1:

@@ -123,3 +123,60 @@ def conv_integer(
         strides=strides,
     )
     return sums.astype(np.int64).astype(np.int32)
+
+
+def _requantized(sums: np.ndarray, factor: np.ndarray, zero_point: np.ndarray) -> np.ndarray:
+    return _round_to(sums.astype(np.float32) * factor, zero_point.reshape(()), zero_point.dtype)
+
+
+@op("QLinearMatMul")
+def quantized_matmul(
+    a: np.ndarray,
+    a_scale: np.ndarray,
+    a_zero_point: np.ndarray,
+    b: np.ndarray,
+    b_scale: np.ndarray,
+    b_zero_point: np.ndarray,
+    y_scale: np.ndarray,
+    y_zero_point: np.ndarray,
+) -> np.ndarray:
+    by_row = a_scale if a_scale.ndim > 1 else _spread(a_scale, a, -2)
+    factor = by_row.astype(np.float32) * b_scale.astype(np.float32) / y_scale.astype(np.float32)
+    sums = matmul_integer(a, b, a_zero_point, b_zero_point)
+    return _requantized(sums, factor.reshape(()) if factor.size == 1 else factor, y_zero_point)
+
+
+@op("QLinearConv")
+def quantized_conv(
+    x: np.ndarray,
+    x_scale: np.ndarray,
+    x_zero_point: np.ndarray,
+    w: np.ndarray,
+    w_scale: np.ndarray,
+    w_zero_point: np.ndarray,
+    y_scale: np.ndarray,
+    y_zero_point: np.ndarray,
+    bias: np.ndarray | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> np.ndarray:
+    sums = conv_integer(
+        x,
+        w,
+        x_zero_point,
+        w_zero_point,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    if bias is not None:
+        sums += _spread(bias, sums, 1)
+    return _requantized(sums, _spread(x_scale * w_scale / y_scale, sums, 1), y_zero_point)

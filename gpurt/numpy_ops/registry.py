@@ -9,6 +9,8 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 import numpy as np
 import onnx_ir as ir
 
+from gpurt.numpy_ops import reference
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
@@ -74,7 +76,7 @@ def op_names() -> list[str]:
 
 def is_random(node: ir.Node) -> bool:
     """Whether equal inputs may give different outputs, in the node or in any of its subgraphs."""
-    if node.domain not in _DEFAULT_DOMAINS or node.op_type not in _OPERATORS:
+    if not _is_own(node):
         return False
     if node.op_type == "Dropout":
         return _may_be_training(node)
@@ -87,9 +89,20 @@ def _may_be_training(dropout: ir.Node) -> bool:
     return mode is not None and (mode.const_value is None or bool(mode.const_value.numpy().any()))
 
 
+def _is_own(node: ir.Node) -> bool:
+    return node.domain in _DEFAULT_DOMAINS and node.op_type in _OPERATORS
+
+
+def reference_reason(node: ir.Node) -> str:
+    """What to tell the user of a node that can run, if gpurt has no function of its own for it."""
+    return "" if _is_own(node) else "gpurt leaves this rare op to onnx.reference, which is slow"
+
+
 def unsupported(node: ir.Node) -> str | None:
     """Why the node cannot run, or None if it can. The nodes of its subgraphs are not examined."""
     name = node.op_type
+    if not _is_own(node) and reference.can_run(node):
+        return None
     if node.domain not in _DEFAULT_DOMAINS:
         return f"{node.domain}::{name} is not in the standard ONNX domain"
     operator = _OPERATORS.get(name)
@@ -123,6 +136,8 @@ def bind(
     """
     if reason := unsupported(node):
         raise ValueError(reason)
+    if not _is_own(node):
+        return reference.bind(node)
     name, count = node.op_type, len(node.outputs)
     operator = _OPERATORS[name]
     keywords: dict[str, Any] = {
@@ -146,7 +161,8 @@ def bind(
 def _decode(attribute: ir.Attr) -> Any:
     match attribute.type:
         case ir.AttributeType.TENSOR:
-            return attribute.value.numpy()
+            array = attribute.value.numpy()
+            return np.vectorize(_text, [object])(array) if array.dtype.kind in "OS" else array
         case ir.AttributeType.STRING:
             return _text(attribute.value)
         case ir.AttributeType.STRINGS:

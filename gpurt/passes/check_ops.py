@@ -7,10 +7,12 @@ import onnx_ir as ir
 from gpurt import numpy_ops
 from gpurt.errors import Error
 from gpurt.graph.edit import walk
+from gpurt.passes.contrib import is_contrib
 
 
 def check_ops(graph: ir.Graph) -> None:
-    problems = Counter(reason for node in walk(graph) if (reason := numpy_ops.unsupported(node)))
+    nodes = (node for node in walk(graph) if not is_contrib(node))
+    problems = Counter(reason for node in nodes if (reason := numpy_ops.unsupported(node)))
     if problems:
         lines = "".join(f"\n  {reason} ({count} of its nodes)" for reason, count in sorted(problems.items()))
         raise Error(

@@ -7,8 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from gpurt.graph.edit import apply, insert, producer, replace, walk
-from gpurt.graph.facts import FLOATS, Operation
+from gpurt.graph.facts import FLOAT32, FLOATS, Operation
 from gpurt.graph.inference import has_exact_shapes
+
+_MOST_CANCELLATION = 8  # A batch norm that subtracts more than this would lose too many of a 16-bit float's digits.
 
 
 def decompose(graph: ir.Graph) -> None:
@@ -24,10 +26,26 @@ def _cast_like(operation: Operation) -> ir.Value:
     return apply(operation.node, "Cast", operation.value(0), to=int(to), **attributes)
 
 
+def _in_float32(operation: Operation, rewrite: Callable[[Operation], ir.Value | None]) -> ir.Value | None:
+    """For an op on 16-bit floats whose pieces would not be accurate if each were rounded."""
+    node = operation.node
+
+    def widened(index: int) -> ir.Value | np.ndarray:
+        if (array := operation.constant(index)) is not None:
+            return array.astype(FLOAT32)
+        return apply(node, "Cast", operation.value(index), to=int(ir.DataType.FLOAT))
+
+    attributes = {name: operation.attribute(name) for name in node.attributes}
+    result = rewrite(Operation(insert(node, node.op_type, list(map(widened, operation.indices)), **attributes)))
+    return result and apply(node, "Cast", result, to=int(ir.DataType.from_numpy(operation.dtype())))
+
+
 def _gemm(operation: Operation) -> ir.Value | None:
     node, dtype = operation.node, operation.dtype()
     if dtype not in FLOATS:
         return None
+    if dtype != FLOAT32 and operation.attribute("alpha", 1.0) != 1:
+        return _in_float32(operation, _gemm)  # The product alone may overflow.
 
     def operand(index: int, flag: str) -> ir.Value:
         value = operation.value(index)
@@ -85,6 +103,8 @@ def _batch_normalization(operation: Operation) -> ir.Value | None:
         terms = [
             each.astype(dtype).reshape(-1, *[1] * (operation.rank() - 2)) for each in (factor, bias - mean * factor)
         ]
+        if dtype.itemsize < FLOAT32.itemsize and not (np.abs(mean * factor) <= _MOST_CANCELLATION).all():
+            return _in_float32(operation, _batch_normalization)
     if not all(np.isfinite(term).all() for term in terms):
         return None
     if operation.rank() > 1 and operation.shape()[1] != scale.size:

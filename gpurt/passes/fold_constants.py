@@ -13,6 +13,7 @@ from gpurt.graph.dims import is_static, static
 from gpurt.graph.edit import is_port, new_constant, redirect, remove, replace, scalar, subgraphs
 from gpurt.graph.facts import Operation, constant, facts, requirements
 from gpurt.graph.inference import has_exact_shapes, infer_node
+from gpurt.passes.contrib import is_contrib, spell_out
 
 _ALLOWED_GROWTH = 1 << 18  # Elements that a result may have beyond its inputs'. More are cheaper to make than to keep.
 
@@ -21,6 +22,9 @@ def fold_constants(graph: ir.Graph) -> None:
     for node in graph:
         if node.op_type == "If" and (condition := scalar(node.inputs[0])) is not None:
             _inline(graph, node, subgraphs(node)["then_branch" if condition else "else_branch"])
+            continue
+        if is_contrib(node):  # Here, because its spelling depends on its inputs' ranks, and later shapes on that.
+            spell_out(node)
             continue
         infer_node(node)
         if bodies := subgraphs(node):
@@ -68,7 +72,7 @@ def _evaluate(node: ir.Node) -> list[np.ndarray] | None:
             return None
     try:
         results = numpy_ops.bind(node)(*inputs)
-    except (ValueError, IndexError):
+    except (ValueError, IndexError, TypeError, OverflowError, MemoryError):
         return None  # It may be in a branch that is never taken. If it does run, the call reports it.
     numeric = all(isinstance(result, np.ndarray) and result.dtype.kind not in "OSUT" for result in results)
     return list(results) if numeric else None

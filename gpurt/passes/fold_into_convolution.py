@@ -1,5 +1,6 @@
 """Moves a constant scale or shift of each output channel, such as a batch norm's, into a convolution's weights."""
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
@@ -30,7 +31,10 @@ def _absorb_next(operation: Operation) -> bool:
     with np.errstate(all="ignore"):
         if user.op_type in ("Mul", "Div"):
             factors = terms if user.op_type == "Mul" else 1 / terms
-            weight, bias = _scaled(operation, factors).astype(weight.dtype), bias * factors
+            exact = _scaled(operation, factors)
+            weight, bias = exact.astype(weight.dtype), bias * factors
+            if 0 < np.abs(exact).max(initial=0) < float(ml_dtypes.finfo(weight.dtype).smallest_normal):
+                return False
         else:
             bias = bias + terms if user.op_type == "Add" else bias - terms
         bias = bias.astype(weight.dtype)

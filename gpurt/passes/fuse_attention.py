@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from gpurt.graph.dims import Shape
 from gpurt.graph.edit import apply, only_user, producer, readers, redirect, scalar, walk
-from gpurt.graph.facts import FLOAT32, FLOATS, Operation, facts
+from gpurt.graph.facts import FLOATS, Operation, facts
 from gpurt.graph.inference import has_exact_shapes
 
 _WIDEST_HEAD = 256  # Past this a head does not fit in registers, and separate products do better.
@@ -97,7 +97,7 @@ def _additive_mask(masking: Operation, position: int, scores: Shape, before: ir.
         fill = scalar(masking.value(3 - position))
         if fill is None or not fill <= _SWALLOWS_ANY_SCORE:
             return None
-        choices = [np.array(0, FLOAT32), np.array(fill, FLOAT32)]
+        choices = [np.array(0, masking.output_dtype()), np.array(fill, masking.output_dtype())]
         mask = apply(before, "Where", masking.value(0), *(choices if position == 1 else choices[::-1]))
     shape = facts(mask).shape
     if shape is None or not _can_broadcast(shape, scores):

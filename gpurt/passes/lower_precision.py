@@ -24,11 +24,23 @@ _KEEP_RANGE = {
     *("SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
 }
 _TAKE_ANY_FLOAT = {"ArgMax", "ArgMin", "Cast", "Shape", "Size"}
+_LARGEST_FACTOR = 64
 _DATA_INPUTS = {"Attention": 3, "Resize": 1}  # The later ones are masks and coordinates.
 
 
 def lower_precision(graph: ir.Graph, half_type: np.dtype, fp32_ops: Container[str]) -> None:
     _Lowering(half_type, fp32_ops).run(graph)
+
+
+def _magnifies(operation: Operation) -> bool:
+    """Whether a result may be far larger than its input, such as a square, or a box scaled to pixels."""
+    if operation.op_type == "Div":
+        divisor = operation.constant(1)
+        return divisor is not None and bool((np.abs(divisor) < 1 / _LARGEST_FACTOR).any())
+    if operation.op_type != "Mul":
+        return False
+    factors = [array for index in (0, 1) if (array := operation.constant(index)) is not None]
+    return operation.value(0) is operation.value(1) or any((np.abs(each) > _LARGEST_FACTOR).any() for each in factors)
 
 
 class _Lowering:
@@ -59,7 +71,7 @@ class _Lowering:
             return False
         if node.op_type in _PRODUCTS:
             return True
-        if node.op_type == "Mul" and node.inputs[0] is node.inputs[1]:
+        if _magnifies(Operation(node)):
             return False
         divides_by_constant = node.op_type == "Div" and Operation(node).constant(1) is not None
         variable = [value for value in data if value.const_value is None]

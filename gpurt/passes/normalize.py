@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from gpurt.graph.edit import new_constant, redirect, subgraphs
+from gpurt.graph.edit import new_constant, redirect, subgraphs, walk
 from gpurt.graph.inference import OPSET
 
 _CHANNEL_AXIS = 1
@@ -11,6 +11,9 @@ _CHANNEL_AXIS = 1
 def normalize(model: ir.Model) -> ir.Graph:
     graph = model.graph
     graph.meta[OPSET] = model.opset_imports[""]
+    for node in walk(graph):
+        if node.domain:
+            node.version = model.opset_imports.get(node.domain)
     _normalize(graph)
     open_declared_sizes(model)
     return graph
@@ -28,6 +31,10 @@ def _normalize(graph: ir.Graph) -> None:
         del graph.initializers[name]
         if tensor.dtype != ir.DataType.STRING:
             redirect(value, new_constant(tensor.numpy(), name))
+        else:  # Only numbers can be constants.
+            source = ir.node("Constant", [], {"value": tensor}, name=name)
+            graph.insert_before(graph[0], source)
+            redirect(value, source.outputs[0])
     for node in graph:
         for body in subgraphs(node).values():
             _normalize(body)

@@ -27,7 +27,7 @@ WITHOUT_CASES = {
     "SequenceLength",
 }
 # Ops whose older form is rewritten when a model is read, each with the first opset that needs no rewriting.
-CURRENT_FORM = {"Dropout": 12, "ReduceMax": 18, "ReduceMean": 18, "Scan": 9, "Unsqueeze": 13}
+CURRENT_FORM = {"DFT": 20, "Dropout": 12, "ReduceMax": 18, "ReduceMean": 18, "Scan": 9, "Unsqueeze": 13}
 
 
 def is_disputed(name):

@@ -5,9 +5,11 @@ import numpy as np
 from gpurt.graph.dims import (
     Dim,
     at_most,
+    atoms_in,
     bounds,
     ceil_div,
     equal,
+    floor_div,
     is_static,
     less,
     maximum,
@@ -45,14 +47,21 @@ def _remaining(sizes: list[Dim], taken: list[Dim]) -> Dim:
             sizes.remove(size)
         else:
             divisors.append(size)
-    return product(sizes) // product(divisors)
+    return floor_div(product(sizes), product(divisors))
+
+
+def _may_be_a_code(number: Dim) -> bool:
+    """Arithmetic on sizes is taken to give a size. Data, or a choice between numbers, may give Reshape's 0 or -1."""
+    if any(symbol.is_element for symbol in symbols_in([number])):
+        return True
+    choices = (choice for atom in atoms_in(number) if atom.kind == "select" for choice in atom.arguments[1:])
+    return any(choice in (0, -1) for choice in choices)
 
 
 @rule("Reshape")
 def reshape(operation: Operation) -> Facts:
     source, target = list(operation.shape()), operation.sizes(1)
-    # A number computed from sizes is taken as a size. One that is data may turn out to be 0 or -1.
-    is_data = [any(symbol.is_element for symbol in symbols_in([number])) for number in target]
+    is_data = list(map(_may_be_a_code, target))
     if not operation.attribute("allowzero"):
         for axis, number in enumerate(target[: len(source)]):
             if number == 0 or is_data[axis]:
@@ -159,7 +168,8 @@ def pad(operation: Operation) -> Facts:
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         if operation.attribute("mode", "constant") != "constant" and bounds(maximum(before, after))[1] > 0:
             kept = sizes[axis] - maximum(-before, 0) - maximum(-after, 0)
-            operation.require(less(0, kept), f"something to pad with along axis {axis}")
+            adds_nothing = at_most(maximum(before, after), 0)
+            operation.require(maximum(less(0, kept), adds_nothing), f"something to pad with along axis {axis}")
         sizes[axis] = _as_size(operation, sizes[axis] + before + after)
     return result(operation, sizes)
 

@@ -1,0 +1,44 @@
+"""ONNX's standard backend interface: `prepare(model, device).run(inputs)`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx
+from onnx.backend.base import BackendRep
+
+from gpurt.errors import Error
+from gpurt.frontends import read_parts
+from gpurt.model import Model
+from gpurt.options import Settings, check_choices, find_device
+
+
+class PreparedModel(BackendRep):
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Takes the inputs in order or by name, or the only one as it is. Gives the outputs in order."""
+        if isinstance(inputs, Mapping):
+            outputs = self.model(**inputs)
+        else:
+            outputs = self.model(*inputs) if isinstance(inputs, Sequence) else self.model(inputs)
+        return (outputs,) if len(self.model.outputs) == 1 else outputs
+
+
+def prepare(model: onnx.ModelProto, device: str = "CPU", *, precision: str = "fp32", **kwargs: Any) -> PreparedModel:
+    """`device` is "CPU", "CUDA" or one such as "CUDA:1". Other keywords, as from ONNX's test runner, are ignored."""
+    check_choices(precision, "native")
+    settings = Settings(find_device(device.lower()), precision)
+    return PreparedModel(Model(read_parts(model.SerializeToString(), b""), settings))
+
+
+def run_model(model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:
+    return prepare(model, device, **kwargs).run(inputs)
+
+
+def supports_device(device: str) -> bool:
+    try:
+        find_device(device.lower())
+    except Error:
+        return False
+    return True

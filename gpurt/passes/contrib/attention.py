@@ -1,0 +1,86 @@
+"""Attention with its projections or their biases, a padding mask, and a cache of keys and values."""
+
+import numpy as np
+import onnx_ir as ir
+
+from gpurt.passes.contrib.spelling import Results, Speller, spelling
+
+_TO_THE_END = 2**63 - 1
+
+
+def _split_heads(op: Speller, x: ir.Value) -> ir.Value:
+    heads = op.attribute("num_heads")
+    shape = op("Concat", [0, 0, heads], op("Div", op("Shape", x, start=2), [heads]), axis=0)
+    return op("Transpose", op("Reshape", x, shape), perm=[0, 2, 1, 3])
+
+
+def _positions(op: Speller, x: ir.Value) -> ir.Value:
+    return op("Range", np.array(0), op("Gather", op("Shape", x), np.array(2)), np.array(1))
+
+
+def _unpadded(op: Speller, index: int, key: ir.Value) -> ir.Value:
+    """Which keys count, from a mask of flags, or from each sequence's end and then perhaps each one's start."""
+    mask, rank = op("Cast", op.value(index), to=int(ir.DataType.INT64)), op.rank(index)
+    if rank in (2, 3):
+        return op("Unsqueeze", op("Greater", mask, np.array(0)), [1, 2] if rank == 2 else [1])
+    if rank != 1:
+        raise ValueError(f"a mask of rank {rank} is not implemented")
+    batch, positions = op("Shape", key, end=1), _positions(op, key)
+    ends, starts = op("Slice", mask, [0], batch), op("Slice", mask, batch, [_TO_THE_END])
+    starts = op("Concat", starts, op("Expand", np.array(0), op("Sub", batch, op("Shape", starts))), axis=0)
+    ends, starts = (op("Unsqueeze", each, [1, 2, 3]) for each in (ends, starts))
+    return op("And", op("Less", positions, ends), op("GreaterOrEqual", positions, starts))
+
+
+def _attend(op: Speller, query: ir.Value, key: ir.Value, value: ir.Value, mask: int, past: ir.Value | None) -> ir.Value:
+    """`key` and `value` begin with those of the past, whose keys `past` is."""
+
+    def unless(allowed: ir.Value, penalty: float) -> ir.Value:
+        return op("Where", allowed, op.number(0, query), op.number(penalty, query))
+
+    biases = [op.value(5)] if op.has(5) else []
+    if op.has(mask):
+        biases.append(unless(_unpadded(op, mask, key), op.attribute("mask_filter_value", -10000.0)))
+    causal = op.attribute("unidirectional", 0)
+    if causal and past is not None:
+        newest = op("Add", _positions(op, query), op("Shape", past, start=2, end=3))
+        biases.append(unless(op("LessOrEqual", _positions(op, key), op("Unsqueeze", newest, [1])), -np.inf))
+    options = {"is_causal": int(causal and past is None), "scale": op.attribute("scale") or None}
+    result = op("Attention", query, key, value, op("Sum", *biases) if biases else None, **options)
+    width = op("Mul", op("Shape", value, start=3), [op.attribute("num_heads")])
+    return op("Reshape", op("Transpose", result, perm=[0, 2, 1, 3]), op("Concat", [0, 0], width, axis=0))
+
+
+@spelling("Attention")
+def attention(op: Speller) -> Results:
+    op.refuse_options("do_rotary", "past_present_share_buffer")
+    projected = op.plus(op("MatMul", op.value(0), op.value(1)), 2)
+    if widths := op.attribute("qkv_hidden_sizes"):
+        parts = op.several("Split", 3, projected, list(widths), axis=2)
+    else:
+        parts = op.several("Split", 3, projected, axis=2, num_outputs=3)
+    query, *cached = (_split_heads(op, part) for part in parts)
+    past = [op("Gather", op.value(4), np.array(index)) for index in (0, 1)] if op.has(4) else None
+    key, value = [op("Concat", *pair, axis=2) for pair in zip(past, cached, strict=True)] if past else cached
+    present = op("Concat", *(op("Unsqueeze", x, [0]) for x in (key, value)), axis=0) if op.needs_output(1) else None
+    return [_attend(op, query, key, value, 3, past[0] if past else None), present]
+
+
+@spelling("MultiHeadAttention")
+def multi_head_attention(op: Speller) -> Results:
+    op.refuse_inputs(8, 9)
+    if not op.has(2):
+        raise ValueError("packed queries, keys and values are not implemented")
+    width = op("Shape", op.value(0), start=2)
+    edges: list[ir.Value | list[int]] = [[0], width, op("Add", width, width), [_TO_THE_END]]
+
+    def operand(index: int) -> ir.Value:
+        x = op.value(index)
+        if op.rank(index) == 4:  # An encoder's keys or values, which already have their bias.
+            return x
+        return _split_heads(op, op("Add", x, op("Slice", op.value(3), *edges[index : index + 2])) if op.has(3) else x)
+
+    query, key, value = map(operand, range(3))
+    if op.has(6):
+        key, value = op("Concat", op.value(6), key, axis=2), op("Concat", op.value(7), value, axis=2)
+    return [_attend(op, query, key, value, 4, op.optional(6)), key, value]

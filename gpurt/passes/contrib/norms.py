@@ -1,0 +1,43 @@
+"""Norms, with the sums that come before them."""
+
+import numpy as np
+import onnx_ir as ir
+
+from gpurt.passes.contrib.spelling import Results, Speller, spelling
+
+_EPSILON = 1e-12
+
+
+@spelling("SimplifiedLayerNormalization", domain="")
+def simplified_layer_norm(op: Speller) -> ir.Value:
+    options = {"axis": op.attribute("axis", -1), "epsilon": op.attribute("epsilon", 1e-5)}
+    return op("RMSNormalization", op.value(0), op.value(1), **options)
+
+
+@spelling("SkipLayerNormalization")
+def skip_layer_norm(op: Speller) -> Results:
+    total, epsilon = op.plus(op.plus(op.value(0), 4), 1), op.attribute("epsilon", _EPSILON)
+    return [op("LayerNormalization", total, op.value(2), op.optional(3), epsilon=epsilon), None, None, total]
+
+
+@spelling("SkipSimplifiedLayerNormalization")
+def skip_simplified_layer_norm(op: Speller) -> Results:
+    total, epsilon = op.plus(op.plus(op.value(0), 3), 1), op.attribute("epsilon", _EPSILON)
+    return [op("RMSNormalization", total, op.value(2), epsilon=epsilon), None, None, total]
+
+
+@spelling("EmbedLayerNormalization")
+def embed_layer_norm(op: Speller) -> Results:
+    tokens = op.value(0)
+    length = op("Squeeze", op("Shape", tokens, start=1))
+    positions = op.optional(8) or op("Range", np.array(0), length, np.array(1))
+    total = op("Add", op("Gather", op.value(2), tokens), op("Gather", op.value(3), positions))
+    if op.has(1):
+        total = op("Add", total, op("Gather", op.value(4), op.value(1)))
+    result = op("LayerNormalization", total, op.value(5), op.value(6), epsilon=op.attribute("epsilon", _EPSILON))
+    if op.has(7):
+        attended = op("Cast", op("Equal", op.value(7), np.array(1, np.int32)), to=int(ir.DataType.INT32))
+        lengths = op("ReduceSum", attended, [1], keepdims=0)
+    else:
+        lengths = op("Expand", np.array(0, np.int32), op("Shape", tokens, end=1))
+    return [result, lengths, total]

@@ -1,0 +1,107 @@
+"""Products with a fused activation, a transposed operand or quantised weights."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from gpurt.passes.contrib.spelling import Speller, spelling
+
+_ACTIVATION_PARAMETERS = {
+    "Relu": (),
+    "Tanh": (),
+    "Sigmoid": (),
+    "LeakyRelu": ("alpha",),
+    "HardSigmoid": ("alpha", "beta"),
+}
+
+
+def _without_activation(op: Speller, op_type: str) -> ir.Value:
+    attributes = {name: op.attribute(name) for name in op.node.attributes if not name.startswith("activation")}
+    return op(op_type, *op.node.inputs[:3], **attributes)
+
+
+def _activated(op: Speller, x: ir.Value, parameters: list[float]) -> ir.Value:
+    name = op.attribute("activation")
+    if name == "Clip":
+        low, high = parameters
+        return op("Clip", x, op.number(low, x), op.number(high, x))
+    if name not in _ACTIVATION_PARAMETERS:
+        raise ValueError(f"its activation {name} is not implemented")
+    return op(name, x, **dict(zip(_ACTIVATION_PARAMETERS[name], parameters, strict=False)))
+
+
+@spelling("FusedConv")
+def fused_convolution(op: Speller) -> ir.Value:
+    return _activated(op, op.plus(_without_activation(op, "Conv"), 3), list(op.attribute("activation_params", ())))
+
+
+@spelling("FusedGemm")
+def fused_gemm(op: Speller) -> ir.Value:
+    parameters = [op.attribute(name) for name in ("activation_alpha", "activation_beta")]
+    return _activated(op, _without_activation(op, "Gemm"), parameters)
+
+
+@spelling("FusedMatMul")
+def fused_matmul(op: Speller) -> ir.Value:
+    def operand(index: int, flag: str) -> ir.Value:
+        if not op.attribute(flag) or (rank := op.rank(index)) < 2:
+            return op.value(index)
+        return op("Transpose", op.value(index), perm=[*range(rank - 2), rank - 1, rank - 2])
+
+    op.refuse_options("transBatchA", "transBatchB")
+    product = op("MatMul", operand(0, "transA"), operand(1, "transB"))
+    return op("Mul", product, op.number(op.attribute("alpha", 1.0), product))
+
+
+def _unpacked(packed: np.ndarray, rows: int, bits: int) -> np.ndarray:
+    """Each row's fields, which fill a byte from its low end."""
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)
+    return (packed.reshape(rows, -1, 1) >> shifts & (1 << bits) - 1).reshape(rows, -1)
+
+
+@spelling("MatMulNBits")
+def matmul_n_bits(op: Speller) -> ir.Value:
+    """The weights are widened once, at load."""
+    op.refuse_options("weight_prepacked")
+    op.refuse_inputs(4)
+    depth, columns, block, bits = (
+        op.attribute("K"),
+        op.attribute("N"),
+        op.attribute("block_size"),
+        op.attribute("bits", 4),
+    )
+    if bits not in (2, 4, 8):
+        raise ValueError(f"weights of {bits} bits are not implemented")
+    blocks, scales = math.ceil(depth / block), op.fixed(2)
+    weight = _unpacked(op.fixed(1), columns, bits).reshape(columns, blocks, block).astype(np.float32)
+    if not op.has(3):
+        weight -= 1 << bits - 1
+    elif (zeros := op.fixed(3)).dtype == np.uint8:
+        weight -= _unpacked(zeros, columns, bits)[:, :blocks, None]
+    else:
+        weight -= zeros.astype(np.float32).reshape(columns, blocks, 1)
+    weight *= scales.astype(np.float32).reshape(columns, blocks, 1)
+    return op.plus(op("MatMul", op.value(0), weight.reshape(columns, -1)[:, :depth].T.astype(scales.dtype)), 5)
+
+
+def _rescaled(op: Speller, integers: ir.Value, left_scale: ir.Value, right_scale: ir.Value) -> ir.Value:
+    return op("Mul", op("Cast", integers, to=int(ir.DataType.FLOAT)), op("Mul", left_scale, right_scale))
+
+
+@spelling("DynamicQuantizeMatMul")
+def dynamic_quantize_matmul(op: Speller) -> ir.Value:
+    left, scale, zero = op.several("DynamicQuantizeLinear", 3, op.value(0))
+    return op.plus(_rescaled(op, op("MatMulInteger", left, op.value(1), zero, op.optional(3)), scale, op.value(2)), 4)
+
+
+@spelling("MatMulIntegerToFloat")
+def matmul_integer_to_float(op: Speller) -> ir.Value:
+    integers = op("MatMulInteger", op.value(0), op.value(1), op.optional(4), op.optional(5))
+    scales = (op("Cast", op.value(index), to=int(ir.DataType.FLOAT)) for index in (2, 3))
+    return op.plus(op("CastLike", _rescaled(op, integers, *scales), op.value(2)), 6)
+
+
+@spelling("QuantizeLinear", "DequantizeLinear")
+def linear_quantization(op: Speller) -> ir.Value:
+    return op(op.op_type, *op.node.inputs, axis=op.attribute("axis", 1))

@@ -1,0 +1,21 @@
+"""Every node test passes but those listed, and one that has come to pass must leave the list."""
+
+from pathlib import Path
+
+import onnx
+import pytest
+
+from tests.onnx_backend.node_tests import failure, load_cases
+
+LISTED_FOR = "1.24."
+
+
+def test_only_the_known_failures_fail():
+    if not onnx.__version__.startswith(LISTED_FOR):
+        pytest.skip(f"the list is of the cases of onnx {LISTED_FOR}x")
+    lines = Path(__file__).with_name("known_failures.txt").read_text().splitlines()
+    known = {line for line in lines if line and not line.startswith("#")}
+    failed = {case.name: error for case in load_cases() if (error := failure(case)) is not None}
+    assert {name: error for name, error in failed.items() if name not in known} == {}
+    # A random draw may match by luck.
+    assert {name for name in known - failed.keys() if "bernoulli" not in name} == set()

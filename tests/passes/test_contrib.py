@@ -1,0 +1,168 @@
+"""ONNX Runtime's own ops, spelled with standard ones, against ONNX Runtime."""
+
+import functools
+
+import numpy as np
+import onnx
+import pytest
+
+import gpurt
+from gpurt import onnx_backend
+from tests.cases.builder import Builder
+from tests.passes.running import assert_agrees, host_ops
+
+DOMAIN = "com.microsoft"
+SIZES = [{"n": 2, "t": 5, "past": 3, "total": 8, "ends": 4}, {"n": 1, "t": 1, "past": 6, "total": 7, "ends": 2}]
+
+
+@pytest.fixture
+def g():
+    return Builder()
+
+
+def contrib(g, op_type):
+    """The builder knows only the standard domain, so the op has a prefix until `contrib_model` moves it."""
+    return getattr(g, f"Contrib{op_type}")
+
+
+def contrib_model(g, outputs):
+    model = g.model(outputs)
+    model.opset_import.append(onnx.helper.make_opsetid(DOMAIN, 1))
+    for node in model.graph.node:
+        if node.op_type.startswith("Contrib"):
+            node.domain, node.op_type = DOMAIN, node.op_type.removeprefix("Contrib")
+    return model
+
+
+def check(g, outputs, on_host=(), device="CPU"):
+    model = contrib_model(g, outputs)
+    assert_agrees(model, *map(g.feeds, SIZES), device=device)
+    assert host_ops(model) == set(on_host)
+
+
+def integers(g, *shape, below):
+    return g.input(*shape, dtype=np.int32, fill=lambda random, shape, _: random.integers(0, below, shape))
+
+
+def padding_mask(g, kind, keys):
+    """The first key always counts."""
+
+    def flags(random, shape, _):
+        return (random.random(shape) < 0.6) | (np.arange(shape[-1]) == 0)
+
+    def ends(random, shape, sizes):
+        return np.pad(random.integers(1, sizes[keys] + 1, sizes["n"]), (0, shape[0] - sizes["n"]))
+
+    shape = {"ends": ["n"], "ends and starts": ["ends"], "keys": ["n", keys], "pairs": ["n", "t", keys]}.get(kind)
+    return shape and g.input(*shape, dtype=np.int32, fill=ends if len(shape) == 1 else flags)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "biased"), [("Gelu", 0), ("BiasGelu", 1), ("FastGelu", 0), ("FastGelu", 1), ("QuickGelu", 0)]
+)
+def test_gelu(g, op_type, biased):
+    check(g, contrib(g, op_type)(g.input("n", "t", 8), *[g.normal(8)] * biased))
+
+
+@pytest.mark.parametrize(("op_type", "most"), [("SkipLayerNormalization", 3), ("SkipSimplifiedLayerNormalization", 2)])
+@pytest.mark.parametrize("biased", [False, True])
+def test_skip_norms(g, op_type, most, biased):
+    parameters = [g.normal(8) for _ in range(most if biased else 1)]
+    result, _, _, total = contrib(g, op_type)(
+        g.input("n", "t", 8), g.input("n", "t", 8), *parameters, outputs=4, epsilon=0.1
+    )
+    check(g, [result, total])
+
+
+def test_simplified_norm(g):
+    model = g.model(g.SimplifiedLayerNormalization(g.input("n", "t", 8), g.normal(8), epsilon=0.1))
+    assert_agrees(model, *map(g.feeds, SIZES))
+
+
+@pytest.mark.parametrize("everything", [False, True])
+def test_embeddings(g, everything):
+    tokens, words, positions = integers(g, "n", "t", below=11), g.normal(11, 8), g.normal(9, 8)
+    segments, table = (integers(g, "n", "t", below=2), g.normal(2, 8)) if everything else (None, None)
+    rest = [integers(g, "n", "t", below=2), integers(g, "n", "t", below=9)] if everything else []
+    inputs = (tokens, segments, words, positions, table, g.normal(8), g.normal(8), *rest)
+    check(g, contrib(g, "EmbedLayerNormalization")(*inputs, outputs=3))
+
+
+@pytest.mark.parametrize("mask", [None, "ends", "ends and starts", "keys", "pairs"])
+@pytest.mark.parametrize("causal", [0, 1])
+@pytest.mark.parametrize("cached", [False, True])
+def test_attention(g, mask, causal, cached):
+    inputs = [g.input("n", "t", 8), g.weight(8, 48), g.normal(48), padding_mask(g, mask, "total" if cached else "t")]
+    inputs += [g.input(2, "n", 2, "past", 8)] * cached
+    check(g, contrib(g, "Attention")(*inputs, num_heads=2, unidirectional=causal, outputs=1 + cached))
+
+
+def test_attention_with_wider_values_a_bias_and_a_scale(g, cuda):
+    inputs = [g.input("n", "t", 8), g.weight(8, 64), g.normal(64), padding_mask(g, "keys", "t"), None]
+    options = {"num_heads": 2, "qkv_hidden_sizes": [16, 16, 32], "scale": 0.7}
+    check(g, contrib(g, "Attention")(*inputs, g.input(1, 2, "t", "t"), **options), device=cuda)
+
+
+@pytest.mark.parametrize("mask", [None, "ends", "keys"])
+@pytest.mark.parametrize("causal", [0, 1])
+def test_multi_head_attention_with_a_cache(g, mask, causal):
+    inputs = [*(g.input("n", "t", 16) for _ in "qkv"), g.normal(48), padding_mask(g, mask, "total"), None]
+    past = [g.input("n", 2, "past", 8) for _ in "kv"]
+    check(g, contrib(g, "MultiHeadAttention")(*inputs, *past, num_heads=2, unidirectional=causal, outputs=3))
+
+
+@pytest.mark.parametrize("shape", [("n", "past", 16), ("n", 2, "past", 8)])
+def test_multi_head_attention_over_another_sequence(g, shape):
+    inputs = [g.input("n", "t", 16), g.input(*shape), g.input(*shape), g.normal(48)]
+    check(g, contrib(g, "MultiHeadAttention")(*inputs, num_heads=2))
+
+
+@pytest.mark.parametrize(
+    ("bits", "zeros"), [(4, None), (4, "packed"), (4, "floats"), (8, None), (8, "packed"), (2, "packed")]
+)
+def test_weights_of_few_bits(g, bits, zeros):
+    depth, columns, blocks, random = 40, 6, 3, np.random.default_rng(0)
+    weight = random.integers(0, 256, (columns, blocks, 2 * bits), np.uint8)
+    packed = random.integers(0, 256, columns * -(-blocks * bits // 8), np.uint8)
+    zero_points = {None: None, "packed": packed, "floats": 8 + g.normal(columns * blocks)}[zeros]
+    inputs = [g.input("n", "t", depth), weight, g.normal(columns * blocks), zero_points, None, g.normal(columns)]
+    check(g, contrib(g, "MatMulNBits")(*inputs, K=depth, N=columns, bits=bits, block_size=16))
+
+
+def test_fused_products(g):
+    x, image = g.input("t", 8), g.input("n", 3, "t", 4)
+    convolution = functools.partial(contrib(g, "FusedConv"), image, g.weight(3, 3, 1, 1), g.normal(3))
+    outputs = [
+        contrib(g, "FusedMatMul")(image, image, transB=1, alpha=0.5),
+        contrib(g, "FusedMatMul")(x, x, transA=1),
+        contrib(g, "FusedGemm")(x, g.weight(4, 8), g.normal(4), transB=1, activation="LeakyRelu", activation_alpha=0.3),
+        convolution(image, activation="Relu"),
+        convolution(activation="Clip", activation_params=[-0.5, 1.0]),
+        convolution(activation="HardSigmoid", activation_params=[0.3, 0.4]),
+    ]
+    check(g, outputs)
+
+
+def test_integer_products(g):
+    weight = np.random.default_rng(0).integers(-60, 60, (8, 4), np.int8)
+    x, scales, zeros = g.input("n", "t", 8), np.abs(g.normal(4)), np.arange(4, dtype=np.int8)
+    quantized, scale, zero = g.DynamicQuantizeLinear(x, outputs=3)
+    outputs = [
+        contrib(g, "DynamicQuantizeMatMul")(x, weight, scales, zeros, g.normal(4)),
+        contrib(g, "MatMulIntegerToFloat")(quantized, weight, scale, scales, zero, zeros, g.normal(4)),
+        contrib(g, "DequantizeLinear")(contrib(g, "QuantizeLinear")(x, 0.05, np.int8(3)), 0.05, np.int8(3)),
+    ]
+    assert_agrees(contrib_model(g, outputs), *map(g.feeds, SIZES))
+
+
+def test_an_option_that_is_not_implemented_is_refused(g):
+    result = contrib(g, "Attention")(g.input("n", "t", 8), g.weight(8, 24), g.normal(24), num_heads=2, do_rotary=1)
+    with pytest.raises(gpurt.Error, match=r'do_rotary is not implemented.*backend="onnxruntime"'):
+        onnx_backend.prepare(contrib_model(g, result))
+
+
+def test_an_output_that_is_not_implemented_is_refused(g):
+    x = g.input("n", "t", 8)
+    _, mean = contrib(g, "SkipLayerNormalization")(x, x, g.normal(8), outputs=2)
+    with pytest.raises(gpurt.Error, match="output 1 is not implemented"):
+        onnx_backend.prepare(contrib_model(g, mean))

@@ -1,0 +1,48 @@
+"""Rewrites must not overflow or cancel in 16 bits where the model does not. Expected values are sums in float64."""
+
+import numpy as np
+import pytest
+
+from gpurt import onnx_backend
+from gpurt.graph.facts import facts
+from tests.cases.builder import Builder
+from tests.passes.running import optimized, run_in_half
+
+
+def half(*values):
+    return np.array(values, np.float16)
+
+
+def test_a_batch_norm_whose_mean_is_far_from_zero():
+    g = Builder()
+    model = g.model(g.BatchNormalization(g.input("n", 1, dtype=np.float16), half(1), half(0), half(1000), half(0.09)))
+    x = half([999.5], [1000], [1001])
+    (result,) = onnx_backend.run_model(model, x)
+    np.testing.assert_allclose(result, (x.astype(float) - 1000) / 0.3, rtol=2e-3, atol=1e-3)
+
+
+def test_a_product_that_fits_only_once_it_is_scaled():
+    g = Builder()
+    model = g.model(g.Gemm(g.input("n", 2, dtype=np.float16), half([300], [300]), alpha=0.001))
+    np.testing.assert_allclose(onnx_backend.run_model(model, half([200, 200]))[0], [[120]], rtol=1e-3)
+
+
+def test_a_scale_that_would_flush_a_convolutions_weights_to_zero():
+    g = Builder()
+    model = g.model(g.Div(g.Conv(g.input("n", 1, 1, 1, dtype=np.float16), half([[[2**-12]]])), half(2**14)))
+    assert onnx_backend.run_model(model, half([[[2**15]]]))[0].item() == 2**-11
+
+
+@pytest.mark.parametrize(("op_type", "constant"), [("Mul", 4096.0), ("Div", 1 / 4096)])
+def test_a_large_factor_after_a_lowered_product(op_type, constant):
+    g = Builder()
+    model = g.model(getattr(g, op_type)(g.MatMul(g.input("n", 1), [[1.0]]), constant))
+    assert run_in_half(model, np.array([[100]], np.float32))[0].item() == 409600
+
+
+def test_a_fused_mask_has_the_type_of_the_queries():
+    g = Builder()
+    x = g.input("n", 2, "t", 8, dtype=np.float16)
+    scores = g.Where(g.input("t", "t", dtype=bool), g.MatMul(x, g.Transpose(x, perm=[0, 1, 3, 2])), half(-np.inf))
+    (attention,) = (node for node in optimized(g.model(g.MatMul(g.Softmax(scores), x))) if node.op_type == "Attention")
+    assert [facts(value).dtype for value in attention.inputs] == [np.float16] * 4
