@@ -1,0 +1,60 @@
+"""Runs one random graph with and without fusions, against ONNX Runtime."""
+
+from collections import Counter
+
+import numpy as np
+import onnxruntime
+
+import gpurt
+from gpurt.frontends import read_parts
+from gpurt.model import Model
+from gpurt.options import Settings, find_device
+from tests.fuzz.graphs import random_graph
+
+# Of the largest expected magnitude, or of 1: a small result may be the difference of larger ones.
+_TOLERANCES = {"fp32": 2e-4, "fp16": 5e-2}
+
+
+def _expected_outputs(content, all_feeds):
+    """None for inputs that ONNX Runtime refuses."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    results = [None] * len(all_feeds)
+    for index, feeds in enumerate(all_feeds):
+        try:
+            session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+            results[index] = session.run(None, feeds)
+        except Exception as error:  # Its errors share no base class.
+            if "onnxruntime" not in type(error).__module__:
+                raise
+    return results
+
+
+def _assert_agrees(outputs, expected, precision):
+    for (name, actual), wanted in zip(outputs.items(), expected, strict=True):
+        assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), f"{name}: {actual.shape}, {wanted.shape}"
+        scale = np.abs(wanted[np.abs(wanted) < 1e3]).max(initial=1)
+        tolerance = _TOLERANCES[precision] * (wanted.dtype.kind == "f")
+        np.testing.assert_allclose(actual, wanted, rtol=tolerance, atol=tolerance * scale, err_msg=name)
+
+
+def check_graph(seed, device="cpu", precision="fp32", fusions=(True, False)):
+    """Raises at a disagreement. Counts the runs that were compared, and those for which there was no reference."""
+    proto, all_feeds = random_graph(seed)
+    content, counts = proto.SerializeToString(), Counter()
+    references = _expected_outputs(content, all_feeds)
+    for fuses in fusions:
+        model = None
+        for feeds, expected in zip(all_feeds, references, strict=True):
+            try:
+                model = model or Model(read_parts(content, b""), Settings(find_device(device), precision, fuses=fuses))
+                outputs = model.run(feeds)
+                if expected is not None:
+                    _assert_agrees(outputs, expected, precision)
+            except Exception as error:
+                if expected is not None or not isinstance(error, gpurt.Error):
+                    error.add_note(f"seed {seed}, fuses={fuses}, inputs {[each.shape for each in feeds.values()]}")
+                    raise
+            counts["without a reference" if expected is None else "compared"] += 1
+    return counts
