@@ -6,7 +6,9 @@ import importlib.resources
 import json
 import os
 import re
-from collections.abc import Sequence
+import sys
+import time
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +19,7 @@ from gpurt.device.cache import DiskCache
 from gpurt.device.source import KernelSource
 from gpurt.errors import Error
 
+_PATIENCE_SECONDS = 1.0
 _INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 
 
@@ -44,9 +47,22 @@ def compile_kernels(sources: Sequence[KernelSource], capability: tuple[int, int]
         return binary
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:  # NVRTC releases the GIL.
-        binaries = list(pool.map(build, sources))
+        binaries = list(_with_progress(pool.map(build, sources), len(sources)))
     cache.trim()
     return binaries
+
+
+def _with_progress(binaries: Iterator[Binary], total: int) -> Iterator[Binary]:
+    """A bar appears only on a terminal, and only once the wait is long enough to notice."""
+    start = time.monotonic()
+    for done, binary in enumerate(binaries, 1):
+        yield binary
+        if time.monotonic() - start > _PATIENCE_SECONDS and sys.stderr is not None and sys.stderr.isatty():
+            from rich.console import Console
+            from rich.progress import track
+
+            console = Console(stderr=True)
+            yield from track(binaries, "Compiling kernels", total, done, console=console, transient=True)
 
 
 def main_text(source: KernelSource) -> str:

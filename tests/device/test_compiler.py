@@ -117,3 +117,13 @@ template <class Config> __global__ void __launch_bounds__(1024) greedy(volatile 
     small, large = assert_compiles(sources, [(9, 0)]).values()
     assert small.spilled_bytes == 0 < large.spilled_bytes
     assert small.registers < large.registers <= 64
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_a_long_wait_shows_a_bar_only_on_a_terminal(is_terminal, folder, monkeypatch, capsys):
+    monkeypatch.setattr(compiler, "_PATIENCE_SECONDS", -1)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    sources = [source("fill", f"static constexpr int form = {form};", folder / "own.cu") for form in range(3)]
+    assert len(compile_with_nvrtc(sources, (8, 0))) == 3
+    assert ("Compiling kernels" in capsys.readouterr().err) == is_terminal
