@@ -25,6 +25,14 @@ def _as_numpy(value):
     return np.asarray(value) if isinstance(value, np.generic) else value
 
 
+def _assert_was_foreseen(spec, output):
+    """Kernels trust the types and sizes that are worked out at load."""
+    if spec.dtype is not None and spec.shape is not None:
+        assert output.dtype == spec.dtype, f"{spec} has the type {output.dtype}"
+        pairs = zip(spec.shape, output.shape, strict=True)
+        assert all(isinstance(size, str) or size == found for size, found in pairs), f"{spec} has {output.shape}"
+
+
 def failure(case, device="CPU"):
     """The error, or None if the case passes."""
     try:
@@ -32,6 +40,8 @@ def failure(case, device="CPU"):
         for inputs, expected in case.data_sets:
             actual = prepared.run(list(map(_as_numpy, inputs)))
             Runner.assert_similar_outputs(list(map(_as_numpy, expected)), actual, case.rtol, case.atol)
+            for spec, output in zip(prepared.model.outputs, actual, strict=True):
+                _assert_was_foreseen(spec, output)
     except Exception as error:
         return error
     return None
