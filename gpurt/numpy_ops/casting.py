@@ -11,11 +11,20 @@ from gpurt.numpy_ops.registry import op
 RoundMode = Literal["up", "down", "nearest"]
 
 
+def _spelled(number: float | str) -> str:
+    """As ONNX Runtime writes it."""
+    if isinstance(number, float):
+        return f"{number:.8g}".replace("nan", "NaN").replace("inf", "INF")
+    return str(int(number) if isinstance(number, bool) else number)
+
+
 def convert(x: np.ndarray, dtype: np.dtype, *, saturate: int = 1, round_mode: RoundMode = "up") -> np.ndarray:
     if x.dtype == dtype:
         return x
-    if dtype.kind == "O" or x.dtype.kind in "OSU":
-        raise ValueError("casts to and from strings are not supported")
+    if dtype.kind == "O":
+        return np.vectorize(_spelled, [object])(x.astype(object if x.dtype.kind in "biuSU" else np.float64))
+    if x.dtype.kind in "OSU":
+        x = np.vectorize(int, [dtype])(x) if dtype.kind in "iu" else np.vectorize(float, [np.float64])(x)
     # ml_dtypes converts each of its types to and from NumPy's own, but not to all of its others.
     if x.dtype.isbuiltin != 1:
         x = x.astype(np.float32)

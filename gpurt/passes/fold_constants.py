@@ -16,6 +16,7 @@ from gpurt.graph.inference import has_exact_shapes, infer_node
 from gpurt.passes.contrib import is_contrib, spell_out
 
 _ALLOWED_GROWTH = 1 << 18  # Elements that a result may have beyond its inputs'. More are cheaper to make than to keep.
+_LARGEST_JOINED = 1 << 24  # Of a result larger than each input. Otherwise a chain of Concats could double without end.
 
 
 def fold_constants(graph: ir.Graph) -> None:
@@ -68,7 +69,8 @@ def _evaluate(node: ir.Node) -> list[np.ndarray] | None:
     if node.op_type != "Constant":
         shapes = [facts(value).shape or () for value in node.outputs]
         made = sum(math.prod(map(static, shape)) for shape in shapes if is_static(shape))
-        if made > sum(array.size for array in inputs if array is not None) + _ALLOWED_GROWTH:
+        given = [array.size for array in inputs if array is not None]
+        if made > sum(given) + _ALLOWED_GROWTH or made > max([_LARGEST_JOINED, *given]):
             return None
     try:
         results = numpy_ops.bind(node)(*inputs)
