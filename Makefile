@@ -9,13 +9,19 @@ GPU_EXTRA := $(if $(DRIVER_CUDA),$(CUDA_EXTRA))
 needs = $(if $(filter file,$(origin PYTHON)),$(VENV)/.has-$(1))
 SANITIZE = compute-sanitizer --error-exitcode 1 --tool $(1) $(PYTHON) -m pytest -q --gpu=real tests/test_cases.py -k test_cuda
 
-.PHONY: demo test lint bench gpu-check gpu-tests gpu-memcheck gpu-racecheck gpu-models gpu-sizes
+.PHONY: demo test test-arm lint bench gpu-check gpu-tests gpu-memcheck gpu-racecheck gpu-models gpu-sizes
 
 demo: $(call needs,demo)
 	$(PYTHON) examples/demo.py
 
 test: $(call needs,test)
 	$(PYTHON) -m pytest -q -n auto --maxprocesses 8
+
+# Needs Debian's apt and qemu-user-static. It unpacks an arm64 Python and NumPy under build/, and installs nothing.
+ARM := $(CURDIR)/build/arm64
+test-arm: $(call needs,test)
+	sh tests/codegen/fetch_arm64.sh "$(ARM)" $(PYTHON)
+	GPURT_ARM64_ROOT="$(ARM)" $(PYTHON) -m pytest -q tests/codegen/test_paddle.py -k arm64
 
 # Checkers read packages from folders, so they get a copy laid out as the wheel is.
 lint: $(call needs,test)

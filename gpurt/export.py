@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from gpurt import options, trt
+from gpurt import codegen, options, trt
 from gpurt.errors import Error
 from gpurt.frontends import read_model
 from gpurt.graph import standard
@@ -47,6 +47,20 @@ def _declare_ranks(graph: ir.Graph, inferred: ir.Graph) -> None:
         shape = value.meta.get("declared_shape") if shape is None else shape
         if value.shape is None and shape is not None:
             value.shape = ir.Shape([None] * len(shape))
+
+
+def export_python(source: str, folder: Path, device: str = "cpu", precision: str = "fp32") -> str:
+    """Gives the name to import. An earlier export in the folder is replaced only by a complete new one."""
+    options.check_choices(precision, "native")
+    if device not in ("cpu", "cuda"):
+        raise Error(f"A package is exported for the device cpu or cuda, but found {device!r}. Choose one of those.")
+    if device == "cpu" and precision != "fp32":
+        raise Error(f"A package for the CPU computes in fp32, not {precision}. Add --device cuda, or drop --precision.")
+    codegen.check_replaceable(folder)
+    name = codegen.package_name(folder)
+    files = codegen.package_files(read_model(source), name, for_gpu=device == "cuda", precision=precision)
+    codegen.replace_folder(folder, files)
+    return name
 
 
 def export_engines(

@@ -14,23 +14,36 @@ _FORM = "NAME=MIN:OPT:MAX"
 
 class Format(StrEnum):
     ONNX = "onnx"
+    PYTHON = "python"
     TENSORRT = "tensorrt"
 
 
 def export(
     source: options.ModelSource,
-    form: Annotated[Format, typer.Option("--format", help="A standard ONNX file, or a folder of TensorRT engines.")],
+    form: Annotated[Format, typer.Option("--format", help="An ONNX file, a Python package or TensorRT engines.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="PATH", help="The file or the folder to write.")],
     shapes: Annotated[
         list[str] | None,
         typer.Option("--shape", metavar=_FORM, help="An input's range, such as x=1x8:1x64:4x512. Repeat for each."),
     ] = None,
     precision: options.Precision = "fp32",
+    device: Annotated[
+        str | None, typer.Option("--device", metavar="DEVICE", help="What a Python package runs on: cpu or cuda.")
+    ] = None,
 ) -> None:
-    """Write a model as standard ONNX, or build its TensorRT engines ahead of time."""
+    """Write a model as standard ONNX or as a Python package, or build its TensorRT engines ahead of time."""
     profile = {name: _profile(name, text) for name, text in options.assignments("--shape", _FORM, shapes).items()}
-    from gpurt.export import export_engines, export_onnx  # They import the runtime, which --help should not pay for.
+    # They import the runtime, which --help should not pay for.
+    from gpurt.export import export_engines, export_onnx, export_python
 
+    if form is Format.PYTHON:
+        if profile:
+            raise gpurt.Error("--shape is for --format tensorrt. A Python package keeps sizes open, so leave it out.")
+        name = export_python(source, output, "cpu" if device is None else device, precision)
+        print(f"Wrote {output}. Install it with pip, then: import {name}")
+        return
+    if device is not None:
+        raise gpurt.Error(f"--device is for --format python, not {form}. Leave it out.")
     if form is Format.TENSORRT:
         print(export_engines(source, output, precision, [profile] if profile else []))
         return

@@ -1,0 +1,1 @@
+"""What exported packages run on. Export copies from here as it does from the ops."""
