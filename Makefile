@@ -9,7 +9,7 @@ GPU_EXTRA := $(if $(DRIVER_CUDA),$(CUDA_EXTRA))
 needs = $(if $(filter file,$(origin PYTHON)),$(VENV)/.has-$(1))
 SANITIZE = compute-sanitizer --error-exitcode 1 --tool $(1) $(PYTHON) -m pytest -q --gpu=real tests/test_cases.py -k test_cuda
 
-.PHONY: demo test test-arm lint bench gpu-check gpu-tests gpu-memcheck gpu-racecheck gpu-models gpu-sizes
+.PHONY: fuzz demo test test-arm lint bench gpu-check gpu-tests gpu-memcheck gpu-racecheck gpu-models gpu-sizes
 
 demo: $(call needs,demo)
 	$(PYTHON) examples/demo.py
@@ -32,6 +32,9 @@ lint: $(call needs,test)
 	"$$python" -m mypy --cache-dir "$(CURDIR)/.mypy_cache" gpurt && \
 	"$$python" -c 'from importlinter.cli import lint_imports_command as main; main()' --no-cache
 
+fuzz: $(call needs,test)
+	$(PYTHON) -m tests.fuzz --graphs 2000
+
 bench: $(call needs,bench)
 	$(PYTHON) -m pytest bench
 
@@ -52,7 +55,7 @@ gpu-models: $(call needs,bench)
 	$(PYTHON) -m pytest bench --device cuda -k check -rP
 
 gpu-sizes: $(call needs,bench)
-	$(PYTHON) -m pytest bench --device cuda -k "sweep or first_result"
+	$(PYTHON) -m pytest bench --device cuda -k "sweep or first_result or array_function"
 
 gpu-bench-%: $(call needs,bench)
 	$(PYTHON) -m pytest bench --device cuda -k "speed and $*"

@@ -7,16 +7,24 @@ from gpurt.errors import Error
 from gpurt.specs import Profile, Spec
 
 if TYPE_CHECKING:
+    from gpurt.compiled import Compiled, compile, custom_op
     from gpurt.model import Model, load
+    from gpurt.transfers import asarray, to_numpy
 
-__all__ = ["Error", "Model", "Profile", "Spec", "load"]
+__all__ = ["Compiled", "Error", "Model", "Profile", "Spec", "asarray", "compile", "custom_op", "load", "to_numpy"]
+
+_HOMES = {
+    **dict.fromkeys(("Model", "load"), "model"),
+    **dict.fromkeys(("Compiled", "compile", "custom_op"), "compiled"),
+    **dict.fromkeys(("asarray", "to_numpy"), "transfers"),
+}
 
 
 def __getattr__(name: str) -> Any:
     # Importing ONNX takes seconds, which `import gpurt` and `gpurt --help` must not pay.
-    if name in ("Model", "load"):
-        return getattr(importlib.import_module("gpurt.model"), name)
-    if name in ("inference", "jit"):
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"gpurt.{_HOMES[name]}"), name)
+    if name in ("inference", "jit", "ops"):
         return importlib.import_module(f"gpurt.{name}")
     raise AttributeError(f"module 'gpurt' has no attribute {name!r}")
 

@@ -1,23 +1,58 @@
-"""Layers with several functions over shared weights, as `paddle.jit.save` writes them."""
+"""Layers with several functions over shared weights: gpurt's own, and those that `paddle.jit.save` writes."""
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from gpurt import options
+from gpurt import layer_file, options
+from gpurt.compiled import Compiled
 from gpurt.errors import Error
 from gpurt.frontends.paddle.layer import read_layer
 from gpurt.model import Model
 
-__all__ = ["Layer", "load"]
+__all__ = ["Layer", "load", "save"]
 
 
 def load(prefix: str | os.PathLike[str], device: str = "auto", precision: str = "fp32") -> "Layer":
-    """Opens the layer that was saved under this prefix. `device` and `precision` are those of `gpurt.load`."""
+    """Opens a file from `save`, or Paddle's files under this prefix. The options are those of `gpurt.load`."""
     options.check_choices(precision, "native")
     settings = options.Settings(options.find_device(device), precision)
-    saved = read_layer(prefix)
+    path = Path(os.path.expanduser(prefix)) if isinstance(prefix, str | os.PathLike) else None
+    saved = layer_file.read(path) if path is not None and layer_file.is_layer_file(path) else read_layer(prefix)
     return Layer({name: Model(model, settings) for name, model in saved.functions.items()}, saved.properties)
+
+
+def save(
+    layer: "Layer | Model | Compiled | Mapping[str, Model | Compiled]",
+    path: str | os.PathLike[str],
+    *,
+    properties: Mapping[str, Any] | None = None,
+) -> None:
+    """Writes functions by name to one file, with equal weights once. A lone function is named "forward".
+
+    A function is a model, or a compiled function that has been called in just one way; `trace` picks one of several.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"Expected a path after the functions, but found a {type(path).__name__}. Write save(layer, path).")
+    functions: Mapping[str, Any] = layer if isinstance(layer, Mapping) else {"forward": layer}
+    if isinstance(layer, Layer):
+        functions, properties = layer._functions, layer._properties | dict(properties or {})
+    if not functions:
+        raise Error("Expected at least one function to save, but found none. Pass a dict of them by name.")
+    graphs = {}
+    for name, function in functions.items():
+        model = _only_model(name, function) if isinstance(function, Compiled) else function
+        if not isinstance(name, str) or not isinstance(model, Model) or model._graph is None:
+            raise Error(f"Expected a native model or a compiled function under a name, but {name!r} is {function!r}.")
+        graphs[name] = model._graph, list(model.outputs)
+    layer_file.write(Path(os.path.expanduser(path)), graphs, dict(properties or {}))
+
+
+def _only_model(name: str, function: Compiled) -> Model:
+    if len(function._programs) != 1 or not function._programs[0].models:
+        raise Error(f"{name!r} has {len(function._programs)} traces, not one. Save function.trace(*arguments) instead.")
+    return min(function._programs[0].models, key=lambda each: len(each[0]))[1]  # The one that assumes least.
 
 
 class _NoSuchMember(Error, AttributeError):

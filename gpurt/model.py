@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from gpurt import options, trt
+from gpurt import custom, options, trt
 from gpurt.backends import cpu, cuda, onnx_runtime
 from gpurt.device import is_device_array
 from gpurt.errors import Error
@@ -87,6 +88,7 @@ class Model:
         self._inputs = tuple(map(declared_spec, model.graph.inputs))
         self._outputs = tuple(map(declared_spec, model.graph.outputs))
         self._loans = Loans()
+        self._graph: ir.Graph | None = None  # As optimised, for tracing and saving.
         self._executor = self._use_onnx_runtime(model) if settings.backend == "onnxruntime" else self._build(model)
 
     def _use_onnx_runtime(self, model: ir.Model) -> Executor:
@@ -106,10 +108,12 @@ class Model:
         if gpu is None and settings.backend == "tensorrt":
             raise Error('TensorRT needs a GPU, but the CPU was asked for. Use device="cuda", or backend="native".')
         self._precision = options.precision_used(settings.precision, gpu)
+        custom.claim_nodes(model)
         half_type = HALF_TYPES.get(self._precision)
         graph = optimize(
             model, for_gpu=gpu is not None, half_type=half_type, fp32_ops=settings.fp32_ops, fuses=settings.fuses
         )
+        self._graph = graph
         self._outputs = tuple(map(_inferred, self._outputs, graph.outputs))
         self._take_inputs_of(graph)
         if gpu is None:
@@ -124,7 +128,8 @@ class Model:
         if settings.backend == "native":
             return GpuExecutor(self._plan, gpu, preferred[0] if preferred else {}, *largest)
         native = GpuExecutor(self._plan, gpu, {})
-        return trt.make_executor(graph, gpu, target, settings.profiles, settings.tensorrt, native)
+        tensorrt = replace(settings.tensorrt, excluded_ops=settings.tensorrt.excluded_ops | custom.op_types())
+        return trt.make_executor(graph, gpu, target, settings.profiles, tensorrt, native)
 
     @property
     def inputs(self) -> Sequence[Spec]:
@@ -176,6 +181,9 @@ class Model:
         """`resident` is for a caller that keeps its arrays on the model's GPU: outputs stay there too."""
         on_device = [type(value) is not np.ndarray and is_device_array(value) for value in values]
         if not any(on_device) and not resident:
+            for value in values:
+                if type(value) is not np.ndarray and hasattr(value, "_trace_model"):
+                    return value._trace_model(self, values)
             return self._executor.run(self._checked(list(map(host_array, self._inputs, values))))
         if self._gpu is None:
             raise Error(

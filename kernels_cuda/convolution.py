@@ -6,7 +6,7 @@ from gpurt.graph.dims import Dim, at_most, product, static
 from gpurt.graph.facts import Operation
 from gpurt.graph.windows import Window, windows
 from gpurt.kernels_cuda import depthwise
-from gpurt.kernels_cuda.launcher import launcher, needs_floats
+from gpurt.kernels_cuda.launcher import can_arrange, launcher, needs_floats
 from gpurt.kernels_cuda.matmul import multiply, packed_rows
 from gpurt.kernels_cuda.product import RUN, Product, chunk_elements, launch_product
 from gpurt.kernels_cuda.site import Site
@@ -20,14 +20,14 @@ _MOST_PIXELS = 2**30  # The kernels count pixels in 32 bits.
 def _declines(operation: Operation) -> str | None:
     if operation.rank() != 4:
         return "its kernel takes only lines and images"
-    if operation.constant(1) is None or operation.fixed(1).size == 0:
-        return "its weights are not a constant"
+    if not can_arrange(operation, 1):
+        return "its weights are empty, or of open shape"
     return needs_floats(operation)
 
 
 @launcher("Conv", "ConvTranspose", declines=_declines, takes_epilogue=True)
 def convolution(site: Site) -> list[Launch]:
-    weight, groups, sides = site.fixed(1), site.attribute("group", 1), windows(site)
+    weight, groups, sides = site.arrangeable(1), site.attribute("group", 1), windows(site)
     x, out = _input_image(site), site.output()
     formula = site.epilogue
     if site.has(2):
@@ -41,7 +41,7 @@ def convolution(site: Site) -> list[Launch]:
     if site.op_type == "ConvTranspose":
         return _transposed(site, x, weight.reshape(groups, -1, *weight.shape[1:]), sides, writer)
     if groups == 1 and all(side.kernel == side.stride == 1 and side.before == side.after == 0 for side in sides):
-        rows = packed_rows(site, weight[:, :, 0, 0], x.dtype)
+        rows = packed_rows(site, 1, weight[:, :, 0, 0], x.dtype)
         return multiply(site, x.view((writer.rows, rows.shape[1]), (x.padded_channels, 1)), rows, writer)
     by_group = weight.reshape(groups, 1, -1, *weight.shape[1:])
     return _launch(site, x, by_group, sides, writer)
@@ -49,8 +49,8 @@ def convolution(site: Site) -> list[Launch]:
 
 def _input_image(site: Site) -> Tensor:
     """The weights fix the channels, even where the input's shape leaves them open."""
-    x, weight = site.input(), site.fixed(1)
-    channels = weight.shape[0] if site.op_type == "ConvTranspose" else weight.shape[1] * site.attribute("group", 1)
+    x, weight = site.input(), site.shape(1)
+    channels = weight[0] if site.op_type == "ConvTranspose" else weight[1] * site.attribute("group", 1)
     if x.shape[1] != channels:
         x = x.view((x.shape[0], channels, *x.shape[2:]), x.strides)
     return site.scope.in_layout(x, channels_last=True)
@@ -112,7 +112,7 @@ def _launch(
         cropping = [*(side.output for side in spread), *(side.before % side.stride for side in spread)]
     arguments = (
         x,
-        site.weight(np.moveaxis(merged, 3, -1).astype(x.dtype)),
+        site.arranged(1, np.moveaxis(merged, 3, -1), x.dtype),
         *(rows, down.size, across.size, down.output, across.output, down.before, across.before),
         *cropping,
     )

@@ -30,10 +30,10 @@ def launch(
     down, across = sides
     lanes, pixel_stride = chunk_elements(x.dtype), static(x.padded_channels)
     writer = make_writer(formula, out, TO_CHANNELS_LAST, lanes)
-    taps = np.pad(np.moveaxis(weight[:, 0], 0, -1), [(0, 0), (0, 0), (0, pixel_stride - len(weight))]).astype(x.dtype)
+    taps = np.pad(np.moveaxis(weight[:, 0], 0, -1), [(0, 0), (0, 0), (0, pixel_stride - len(weight))])
     lines = out.shape[0] * down.output
     sizes = (lines, down.size, across.size, down.output, across.output, down.before, across.before)
-    arguments = (x, site.weight(taps), *sizes, *writer.arguments)
+    arguments = (x, site.arranged(1, taps, x.dtype), *sizes, *writer.arguments)
     blocks = {
         pixels: ceil_div(lines * ceil_div(across.output, pixels) * ceil_div(writer.stored_columns, lanes), _THREADS)
         for pixels in (1, _PIXELS)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from gpurt.device.source import KernelSource
+from gpurt.graph.dims import is_static, product, static
 from gpurt.graph.facts import BFLOAT16, FLOATS, Operation
 from gpurt.plan.steps import Launch
 
@@ -98,3 +99,9 @@ def kernel(
             members.append(f"static constexpr auto {name} = {literal(value)};")
     definitions = generated + "struct Config {\n" + "".join(f"  {member}\n" for member in members) + "};\n"
     return KernelSource(Path(__file__).parent / file, function, definitions)
+
+
+def can_arrange(operation: Operation, index: int) -> bool:
+    """Whether `Site.arrangeable` takes this input."""
+    shape = operation.shape(index)
+    return is_static(shape) and 0 < static(product(shape)) < 2**31

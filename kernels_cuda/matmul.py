@@ -7,7 +7,6 @@ import numpy as np
 from gpurt.graph.dims import Dim, divides, product, round_up
 from gpurt.graph.facts import Operation
 from gpurt.kernels_cuda.elementwise import copy
-from gpurt.kernels_cuda.formula import Formula
 from gpurt.kernels_cuda.launcher import launcher, needs_floats
 from gpurt.kernels_cuda.product import RUN, Product, chunk_elements, launch_product
 from gpurt.kernels_cuda.site import Site
@@ -24,7 +23,7 @@ def _declines(operation: Operation) -> str | None:
 def matmul(site: Site) -> list[Launch]:
     a = site.input(0)
     if (weight := site.constant(1)) is not None:
-        b = packed_rows(site, np.swapaxes(weight, -1, -2), a.dtype)
+        b = packed_rows(site, 1, np.swapaxes(weight, -1, -2), a.dtype)
     else:
         b = site.input(1).transposed([*range(site.rank(1) - 2), site.rank(1) - 1, site.rank(1) - 2])
     order = list(range(len(site.output_shape())))
@@ -36,16 +35,10 @@ def matmul(site: Site) -> list[Launch]:
     return multiply(site, a, b, make_writer(site.epilogue, out, order, RUN), out.shape[:-2])
 
 
-def linear(site: Site, a: Tensor, weight: np.ndarray, bias: np.ndarray | None, out: Tensor) -> list[Launch]:
-    """out[..., n] = sum over k of a[..., k] * weight[n, k], plus bias[n]."""
-    formula = Formula() if bias is None else Formula().with_bias(site.weight(bias))
-    return multiply(site, a, packed_rows(site, weight, a.dtype), make_writer(formula, out, range(out.rank), RUN))
-
-
-def packed_rows(site: Site, weight: np.ndarray, dtype: np.dtype) -> Tensor:
-    """A constant with zeros after each row, up to a whole chunk."""
+def packed_rows(site: Site, index: int, weight: np.ndarray, dtype: np.dtype) -> Tensor:
+    """What was made of an arrangeable input, with zeros after each row, up to a whole chunk."""
     padding = -weight.shape[-1] % chunk_elements(dtype)
-    return site.weight(np.pad(weight.astype(dtype, copy=False), [(0, 0)] * (weight.ndim - 1) + [(0, padding)]))
+    return site.arranged(index, np.pad(weight, [(0, 0)] * (weight.ndim - 1) + [(0, padding)]), dtype)
 
 
 def multiply(site: Site, a: Tensor, b: Tensor, writer: Writer, batch: Sequence[Dim] = ()) -> list[Launch]:

@@ -5,11 +5,15 @@ from enum import IntEnum
 
 import numpy as np
 
+from gpurt.graph.dims import static
 from gpurt.graph.facts import FLOAT32, Operation
-from gpurt.kernels_cuda.launcher import kernel, launcher, needs_floats
-from gpurt.kernels_cuda.matmul import linear
+from gpurt.kernels_cuda.formula import Formula
+from gpurt.kernels_cuda.launcher import can_arrange, kernel, launcher, needs_floats
+from gpurt.kernels_cuda.matmul import multiply, packed_rows
+from gpurt.kernels_cuda.product import RUN
 from gpurt.kernels_cuda.site import Site
 from gpurt.kernels_cuda.team import MAX_THREADS, WARP
+from gpurt.kernels_cuda.writer import make_writer
 from gpurt.plan.steps import Argument, Launch
 from gpurt.plan.tensors import Tensor
 
@@ -66,7 +70,7 @@ class _Layout:
 
 def _cell(operation: Operation) -> _Cell | None:
     """None if its activations are not the usual ones."""
-    usual, directions = _ACTIVATIONS[operation.op_type], len(operation.fixed(2))
+    usual, directions = _ACTIVATIONS[operation.op_type], static(operation.shape(2)[0])
     names = [name.lower() for name in operation.attribute("activations") or usual * directions]
     names = names[: len(usual) * directions]
     if operation.op_type == "RNN" and names == ["relu"] * directions:
@@ -79,34 +83,36 @@ def _cell(operation: Operation) -> _Cell | None:
 
 
 def _declines(operation: Operation) -> str | None:
-    if any(operation.has(index) and operation.constant(index) is None for index in (1, 2, 3)):
-        return "its weights are not constants"
+    if any(operation.has(index) and not can_arrange(operation, index) for index in (1, 2, 3)):
+        return "its weights are empty, or of open shape"
     if operation.has(7) or operation.attribute("input_forget"):
         return "its kernel has no peepholes and no coupled gates"
     if _cell(operation) is None:
         return "its kernel has only the usual activations"
-    if not 0 < operation.fixed(2).shape[-1] <= MAX_THREADS:
+    if not 0 < static(operation.shape(2)[-1]) <= MAX_THREADS:
         return f"its kernel takes a hidden size of 1 to {MAX_THREADS}"
     if operation.has(4) and operation.dtype(4) != np.int32:
         return f"its kernel does not take lengths of {operation.dtype(4)}"
     return needs_floats(operation)
 
 
-def _biases(site: Site, cell: _Cell, hidden: int) -> tuple[np.ndarray | None, np.ndarray]:
+def _biases(site: Site, cell: _Cell, hidden: int) -> tuple[Formula, Tensor | None]:
     """What can be added to the inputs' share of the gates, and what GRU has to add before it resets."""
-    directions = len(site.fixed(2))
     if not site.has(3):
-        return None, np.zeros((directions, hidden), np.float32)
-    of_inputs, of_state = site.fixed(3).astype(np.float32).reshape(directions, 2, -1).swapaxes(0, 1)
-    candidate = of_state[:, -hidden:].copy()
+        return Formula(), site.weight(np.zeros((static(site.shape(2)[0]), hidden), FLOAT32))
+    biases = site.arrangeable(3)
+    of_inputs, of_state = biases.reshape(len(biases), 2, -1).swapaxes(0, 1).copy()
+    candidate = None
     if cell == _Cell.GRU:
+        candidate = site.arranged(3, of_state[:, -hidden:].copy(), FLOAT32)
         of_state[:, -hidden:] = 0
-    return (of_inputs + of_state).reshape(-1), candidate
+    first, second = (site.arranged(3, each.reshape(-1), FLOAT32) for each in (of_inputs, of_state))
+    return Formula().with_bias(first).with_bias(second), candidate
 
 
-def _project(site: Site, bias: np.ndarray | None) -> tuple[Tensor, list[Launch]]:
+def _project(site: Site, add_biases: Formula) -> tuple[Tensor, list[Launch]]:
     """The inputs' share of the gates, as [step, direction, sequence, gate * unit]."""
-    x, weights = site.input(), site.fixed(1)
+    x, weights = site.input(), site.arrangeable(1)
     directions, width, features = weights.shape
     rows = x.shape[0] * x.shape[1]
     # The input is often a transposed view. Taking its rows as they lie saves a copy.
@@ -114,7 +120,8 @@ def _project(site: Site, bias: np.ndarray | None) -> tuple[Tensor, list[Launch]]
     swaps = x.reshaped((rows, features)) is None and swapped.reshaped((rows, features)) is not None
     x = swapped if swaps else x
     flat = Tensor.new(FLOAT32, (rows, directions * width))
-    launches = linear(site, site.reshaped(x, (rows, features)), weights.reshape(-1, features), bias, flat)
+    packed = packed_rows(site, 1, weights.reshape(-1, features), x.dtype)
+    launches = multiply(site, site.reshaped(x, (rows, features)), packed, make_writer(add_biases, flat, (0, 1), RUN))
     order = (1, 2, 0, 3) if swaps != bool(site.attribute("layout")) else (0, 2, 1, 3)
     return site.reshaped(flat, (*x.shape[:2], directions, width)).transposed(order), launches
 
@@ -141,12 +148,12 @@ def _states(site: Site) -> list[Tensor | None]:
 
 @launcher("LSTM", "GRU", "RNN", declines=_declines)
 def recurrent(site: Site) -> list[Launch]:
-    cell, dtype, weights = _cell(site), site.dtype(), site.fixed(2)
+    cell, dtype, weights = _cell(site), site.dtype(), site.arrangeable(2)
     assert cell is not None
     directions, width, hidden = weights.shape
     layout = _Layout(hidden, width // hidden)
-    bias, candidate_bias = _biases(site, cell, hidden)
-    projected, launches = _project(site, bias)
+    add_biases, candidate_bias = _biases(site, cell, hidden)
+    projected, launches = _project(site, add_biases)
     steps, _, batch, _ = projected.shape
 
     chunk_bytes = layout.gates * layout.threads * _CHUNK * dtype.itemsize
@@ -174,8 +181,8 @@ def recurrent(site: Site) -> list[Launch]:
         lengths = (site.input(4), *site.input(4).strides, steps, fault)
     arguments = (
         *_sequences(projected),
-        site.weight(layout.pack(weights.astype(dtype))),
-        site.weight(candidate_bias) if cell == _Cell.GRU else None,
+        site.arranged(2, layout.pack(weights), dtype),
+        candidate_bias if cell == _Cell.GRU else None,
         *lengths,
         *(word for state in _states(site) for word in _sequences(state)),
     )

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_ir as ir
 
-from gpurt.graph.dims import Shape
+from gpurt.graph.dims import Shape, static
 from gpurt.graph.facts import Operation, constant, facts
-from gpurt.kernels_cuda.elementwise import copy
+from gpurt.kernels_cuda.elementwise import THREADS, copy
 from gpurt.kernels_cuda.formula import Formula
+from gpurt.kernels_cuda.launcher import kernel
 from gpurt.kernels_cuda.regrouping import Regrouped
 from gpurt.plan.steps import Launch, Stretch
 from gpurt.plan.tensors import Buffer, Lifetime, Tensor, dense_strides
@@ -147,6 +149,26 @@ class Site(Operation):
     def weight(self, array: np.ndarray) -> Tensor:
         """A dense constant, uploaded at load. For a temporary, use `Tensor.new`."""
         return self.scope.weight(array)
+
+    def arrangeable(self, index: int) -> np.ndarray:
+        """An input of fixed shape, to slice, transpose and pad with zeros, and then pass to `arranged`.
+
+        It is the constant, or else each element's position, counted from 1.
+        """
+        if (array := self.constant(index)) is not None:
+            return array
+        shape = tuple(map(static, self.shape(index)))
+        return np.arange(1, math.prod(shape) + 1, dtype=np.int32).reshape(shape)
+
+    def arranged(self, index: int, array: np.ndarray, dtype: np.dtype) -> Tensor:
+        """What was made of `arrangeable(index)`, dense: uploaded at load if constant, or else gathered at each call."""
+        if self.constant(index) is not None:
+            return self.weight(array.astype(dtype, copy=False))
+        out = Tensor.new(dtype, array.shape)
+        source = kernel("arrange.cu", "arrange", From=self.dtype(index), To=dtype, threads=THREADS)
+        arguments = (self.dense(index), self.weight(array.astype(np.int32)), out, array.size)
+        self.run_first(Launch(source, -(-array.size // THREADS), THREADS, arguments, label="arranging weights"))
+        return out
 
     def workspace(self, purpose: str, dtype: np.dtype, count: int) -> Tensor:
         """Memory shared by all launches that name this purpose. It is zero before the first of them ever runs."""

@@ -17,7 +17,7 @@ def host_step(node: ir.Node, plan_body: PlanBody, reason: str = "") -> HostStep:
     for name, graph in subgraphs(node).items():
         outer = captured(graph)
         bodies[name] = Body(plan_body(graph, outer), outer)
-    return HostStep(node, partial(numpy_ops.bind, node), bodies, reason)
+    return HostStep(node, partial(numpy_ops.bind, node), bodies, numpy_ops.reference_reason(node) or reason)
 
 
 def make_plan(graph: ir.Graph, outer: Sequence[ir.Value] = ()) -> Plan:

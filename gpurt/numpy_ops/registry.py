@@ -69,9 +69,15 @@ def op(name: str, *, random: bool = False) -> Callable[[Function], Function]:
     return register
 
 
+def replace_op(name: str, function: Callable[..., Any]) -> None:
+    """For users' own ops, which may be defined again. Their names have `::` in them, so none is a standard op's."""
+    _OPERATORS.pop(name, None)
+    op(name)(function)
+
+
 def op_names() -> list[str]:
     """The supported ONNX ops, sorted."""
-    return sorted(_OPERATORS)
+    return sorted(name for name in _OPERATORS if "::" not in name)
 
 
 def is_random(node: ir.Node) -> bool:

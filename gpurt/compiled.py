@@ -1,0 +1,224 @@
+"""`gpurt.compile` and `gpurt.custom_op`."""
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, overload
+
+import numpy as np
+import onnx_ir as ir
+
+from gpurt import options
+from gpurt.arguments import is_array, put_together, take_apart
+from gpurt.custom import Definition, Operand
+from gpurt.device import Device, is_device_array
+from gpurt.errors import Error
+from gpurt.graph.copying import copy_graph
+from gpurt.graph.inference import OPSET
+from gpurt.model import Model
+from gpurt.tracing import Trace, Traced
+from gpurt.tracing.array import emit, emit_all, lift, trace_of
+from gpurt.transfers import device_of, to_numpy
+
+MOST_TRACES = 64  # For each function. The one used longest ago goes first.
+Shapes = Sequence[tuple[int, ...]]
+Axis = tuple[int, int]  # An input, and one of its axes.
+
+
+@dataclass(eq=False)
+class _Program:
+    """One trace, and the models built from it. Each model counts on some of the inputs' sizes being equal."""
+
+    key: Hashable
+    trace: Trace
+    results: Hashable
+    models: list[tuple[list[tuple[Axis, Axis]], Model]] = field(default_factory=list)
+
+
+class Compiled:
+    """A function that `gpurt.compile` made. Any number of threads may call it at once."""
+
+    def __init__(self, function: Callable[..., Any], device: str | None, settings: options.Settings) -> None:
+        """Not for users: its arguments may change."""
+        functools.update_wrapper(self, function)
+        self._function, self._device, self._settings = function, device, settings
+        self._programs: tuple[_Program, ...] = ()
+        self._lock = threading.RLock()
+        try:
+            parameters = list(inspect.signature(function).parameters.values())
+        except ValueError:  # A ufunc may have none.
+            parameters = []
+        self._names = [
+            each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+        ]
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        outline, arrays = self._take_apart(arguments, named)
+        if trace_of(*arrays.values()) is not None:
+            return self._function(*arguments, **named)
+        program, model = self._find(outline, arrays)
+        return put_together(program.results, iter(model._run(list(arrays.values()))))
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else functools.partial(self, instance)
+
+    def trace(self, /, *arguments: Any, **named: Any) -> Model:
+        """The model that runs for such arguments. It takes only their arrays, and gives the results' arrays."""
+        return self._find(*self._take_apart(arguments, named))[1]
+
+    def _take_apart(self, arguments: Sequence[Any], named: dict[str, Any]) -> tuple[Hashable, dict[str, Any]]:
+        arrays: dict[str, Any] = {}
+        names = [*self._names, *(f"args[{index}]" for index in range(len(arguments) - len(self._names)))]
+        by_position = tuple([take_apart(each, name, arrays) for name, each in zip(names, arguments, strict=False)])
+        return (by_position, tuple([(name, take_apart(each, name, arrays)) for name, each in named.items()])), arrays
+
+    def _find(self, outline: Hashable, arrays: dict[str, Any]) -> tuple[_Program, Model]:
+        gpu, views = None, []
+        for array in arrays.values():
+            if type(array) is not np.ndarray and is_device_array(array):
+                gpu = gpu or device_of(array)
+                if not gpu.arrays.owns(array):
+                    with gpu.activate():
+                        array = gpu.arrays.borrow(array)
+            else:
+                array = to_numpy(array)
+            views.append(array)
+        shapes = [each.shape for each in views]
+        key = (outline, gpu, [(each.dtype.newbyteorder("="), each.ndim) for each in views])
+        with self._lock:
+            for program in self._programs:
+                if program.key == key and all(shapes[i][axis] == n for (i, axis), n in program.trace.fixed.items()):
+                    break
+            else:
+                program = self._trace(key, outline, dict(zip(arrays, views, strict=True)))
+            if not self._programs or program is not self._programs[0]:
+                self._programs = (program, *(each for each in self._programs if each is not program))[:MOST_TRACES]
+            for pairs, model in program.models:
+                if all(shapes[i][a] == shapes[j][b] for (i, a), (j, b) in pairs):
+                    return program, model
+            return program, self._build(program, shapes, gpu)
+
+    def _trace(self, key: Any, outline: Any, arrays: dict[str, Any]) -> _Program:
+        trace, inputs = Trace(), []
+        for name, array in arrays.items():
+            if array.dtype.kind in "OSUTcmM":
+                raise Error(
+                    f"The argument {name} has the type {array.dtype}, which cannot be traced. Use real numbers."
+                )
+            inputs.append(Traced(trace, trace.add_input(name, array.shape, array.dtype.newbyteorder("="))))
+            inputs[-1].is_shared = True
+        stand_ins, results = iter(inputs), dict[str, Any]()
+        try:
+            arguments = [put_together(each, stand_ins) for each in outline[0]]
+            named = {name: put_together(each, stand_ins) for name, each in outline[1]}
+            returned = take_apart(self._function(*arguments, **named), "output", results)
+            for name, result in results.items():
+                (value,) = trace.add("Identity", [lift(trace, result).value])
+                value.name = name
+                trace.graph.outputs.append(value)
+        finally:
+            trace.is_open = False
+        if not results:
+            raise Error(f"{getattr(self, '__name__', 'The function')} returned no array. Return what it computes.")
+        return _Program(key, trace, returned)
+
+    def _build(self, program: _Program, shapes: Shapes, gpu: Device | None) -> Model:
+        """Sizes that broadcasting would pair up, and that are equal now, are taken as one, which fuses best."""
+        trace, graph = program.trace, copy_graph(program.trace.graph)
+        firsts: dict[tuple[int, int], Axis] = {}
+        pairs = []
+        for index, (value, shape) in enumerate(zip(graph.inputs, shapes, strict=True)):
+            sizes: list[int | str] = []
+            for axis, size in enumerate(shape):
+                if (index, axis) in trace.fixed:
+                    sizes.append(size)
+                    continue
+                first = firsts.setdefault((axis - len(shape), size if size > 1 else -1 - index), (index, axis))
+                sizes.append(f"size{first[0]}_{first[1]}")
+                pairs += [(first, (index, axis))] * (first != (index, axis))
+            value.shape = ir.Shape(sizes)
+        graph.opset_imports[""] = trace.graph.meta[OPSET]
+        graph.opset_imports.update({node.domain: node.version or 1 for node in graph.all_nodes() if node.domain})
+        gpu = (gpu or trace.gpu) if self._device is None else options.find_device(self._device)
+        model = Model(ir.Model(graph, ir_version=11), replace(self._settings, gpu=gpu))
+        program.models.append((pairs, model))
+        return model
+
+
+@overload
+def compile(function: Callable[..., Any], /, **settings: Any) -> Compiled: ...
+@overload
+def compile(**settings: Any) -> Callable[[Callable[..., Any]], Compiled]: ...
+
+
+def compile(  # type: ignore[misc]
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    device: str | None = None,
+    precision: str = "fp32",
+    backend: str = "native",
+    shapes: options.Shapes | None = None,
+) -> Any:
+    """Traces a function of arrays into one graph, at its first call. Use it as a decorator, with or without options.
+
+    The options are those of `gpurt.load`, and `shapes` goes by the names of the function's parameters. By default
+    it runs where its arguments are, or else where the models that it calls are.
+    """
+    options.check_choices(precision, backend)
+    if backend == "onnxruntime":
+        raise Error('A compiled function runs with backend="native" or "tensorrt", but not in ONNX Runtime.')
+    settings = options.Settings(None, precision, backend, options.as_profiles(shapes))
+    if function is None:
+        return lambda function: Compiled(function, device, settings)
+    if not callable(function):
+        raise Error(f"gpurt.compile takes a function, but was given a {type(function).__name__}. Pass options by name.")
+    return Compiled(function, device, settings)
+
+
+def custom_op(
+    name: str | None = None, *, shape: Callable[..., Any] | None = None, cuda: str | None = None
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Makes an op of a NumPy function, which takes arrays by position and attributes by keyword.
+
+    Args:
+        name: The op's type in models that have it, optionally as "domain::Type". By default, the function's name.
+        shape: Called as the function is, with a `shape` and a `dtype` for each array. It gives the output's shape, a
+            (shape, dtype) pair, or a list of those. By default the output is like the first input.
+        cuda: Statements that run once for each element `i` of the first output. Without them, NumPy runs the op.
+    """
+    if name is not None and not isinstance(name, str):
+        raise Error("gpurt.custom_op takes a name, not the function. Write @gpurt.custom_op().")
+
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        definition = Definition(name or function.__name__, function, shape, cuda)
+        definition.register()
+
+        def traced(*arrays: Any, **attributes: Any) -> Any:
+            try:
+                definition.signature.bind(*arrays, **attributes)
+            except TypeError as error:
+                raise Error(f"The op {definition.name!r} takes {definition.signature}: {error}.") from None
+            trace = trace_of(*arrays)
+            if trace is None or not is_array(arrays[0]):
+                raise Error(f"The op {definition.name!r} takes arrays by position, but its first is not one.")
+            inputs = [each if each is None else lift(trace, each) for each in arrays]
+            count = len(
+                definition.results(
+                    [each if each is None else Operand(each.dims, each.dtype) for each in inputs], attributes
+                )
+            )
+            settled = {
+                key: int(each) if isinstance(each, bool) else each
+                for key, each in attributes.items()
+                if each is not None
+            }
+            if count == 1:
+                return emit(definition.op_type, *inputs, **settled)
+            return tuple(emit_all(definition.op_type, count, *inputs, **settled))
+
+        return functools.update_wrapper(compile(functools.wraps(function)(traced)), function)
+
+    return register
