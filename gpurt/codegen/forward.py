@@ -91,6 +91,8 @@ class Forward:
         for key, attribute in node.attributes.items():
             if key in step.bodies:
                 text = self._body(f"{key}_{next(self._serials)}", step.bodies[key], lines)
+            elif attribute.type == ir.AttributeType.TYPE_PROTO:  # Only type inference reads it.
+                continue
             else:
                 value = _decode(attribute)
                 text = self._weights.expression(value) if isinstance(value, np.ndarray) else literal(value)

@@ -23,7 +23,7 @@ _RUNTIME = "gpurt.codegen.runtime"
 _REPLACEMENTS = {
     "op": f"from {_RUNTIME}.calls import op",
     "gpurt.numpy_ops.control_flow.facts": f"from {_RUNTIME}.bodies import facts",
-    "gpurt.numpy_ops.control_flow.Subgraph": f"from {_RUNTIME}.bodies import Subgraph",
+    "Subgraph": f"from {_RUNTIME}.bodies import Subgraph",
     "gpurt.device.compiler._with_progress": "def _with_progress(binaries, total):\n    return binaries",
 }
 
