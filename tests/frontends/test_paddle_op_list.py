@@ -15,6 +15,7 @@ def table():
     families = defaultdict(set)
     for (_, name), lowering in LOWERINGS.items():
         families[lowering.function.__module__.rpartition(".")[2].replace("_", " ").capitalize()].add(name)
+    families.pop("Custom", None)  # Those that other tests define.
     return "".join(
         f"| {family} | {', '.join(f'`{name}`' for name in sorted(names - STRUCTURE))} |\n"
         for family, names in sorted(families.items())
