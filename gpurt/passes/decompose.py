@@ -1,12 +1,11 @@
 """Spells ops with the few that have kernels. Fusion puts the pieces together again."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
 
-from gpurt.graph.edit import apply, insert, producer, replace, walk
+from gpurt.graph.edit import apply, insert, replace, walk
 from gpurt.graph.facts import FLOAT32, FLOATS, Operation
 from gpurt.graph.inference import has_exact_shapes
 
@@ -74,25 +73,6 @@ def _product_with_vector(operation: Operation) -> ir.Value | None:
     return None
 
 
-def _transpose_between_reshapes(operation: Operation) -> ir.Value | None:
-    """PyTorch flattens the batch axes of attention's keys to swap the last two. As one Transpose it needs no copy."""
-    swap = producer(operation.value(0), "Transpose")
-    flatten = producer(swap.inputs[0], "Reshape") if swap is not None else None
-    if swap is None or flatten is None or not has_exact_shapes(flatten):
-        return None
-    first = Operation(flatten)
-    before, between = first.shape(), first.output_shape()
-
-    def swapped(items: Sequence[Any]) -> list[Any]:
-        return [*items[:-2], *items[:-3:-1]]
-
-    if len(before) < 2 or before[-2:] != between[-2:] or list(operation.output_shape()) != swapped(before):
-        return None
-    if list(Operation(swap).attribute("perm", ())) != swapped(range(len(between))):
-        return None
-    return apply(operation.node, "Transpose", first.value(0), perm=swapped(range(len(before))))
-
-
 def _batch_normalization(operation: Operation) -> ir.Value | None:
     node, dtype = operation.node, operation.dtype()
     if operation.attribute("training_mode") or any(operation.constant(index) is None for index in range(1, 5)):
@@ -131,7 +111,6 @@ _REWRITES: dict[str, Callable[[Operation], ir.Value | None]] = {
     "BatchNormalization": _batch_normalization,
     "CastLike": _cast_like,
     "Gemm": _gemm,
-    "Reshape": _transpose_between_reshapes,
     "MatMul": _product_with_vector,
     **dict.fromkeys(("Conv", "ConvTranspose", "MaxPool", "AveragePool"), _as_two_dimensional),
 }
