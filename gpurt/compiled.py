@@ -19,7 +19,7 @@ from gpurt.graph.copying import copy_graph
 from gpurt.graph.inference import OPSET
 from gpurt.model import Model
 from gpurt.tracing import Trace, Traced
-from gpurt.tracing.array import emit, emit_all, lift, trace_of
+from gpurt.tracing.array import UNTRACEABLE_KINDS, emit, emit_all, lift, trace_of
 from gpurt.transfers import device_of, to_numpy
 
 MOST_TRACES = 64  # For each function. The one used longest ago goes first.
@@ -103,7 +103,7 @@ class Compiled:
     def _trace(self, key: Any, outline: Any, arrays: dict[str, Any]) -> _Program:
         trace, inputs = Trace(), []
         for name, array in arrays.items():
-            if array.dtype.kind in "OSUTcmM":
+            if array.dtype.kind in UNTRACEABLE_KINDS:
                 raise Error(
                     f"The argument {name} has the type {array.dtype}, which cannot be traced. Use real numbers."
                 )

@@ -1,13 +1,12 @@
 """Writes a model in the forms that `gpurt export` offers."""
 
-import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
 
 from gpurt import codegen, options, trt
+from gpurt.drafts import draft_of
 from gpurt.errors import Error
 from gpurt.frontends import read_model
 from gpurt.graph import standard
@@ -28,16 +27,8 @@ def export_onnx(source: str, destination: Path) -> None:
         _declare_ranks(model.graph, optimize(read_model(source), for_gpu=False))
     if model.producer_name == "paddle":
         model.producer_name = "gpurt"
-    path = Path(os.path.realpath(destination))
-    if path.exists() and not path.is_file():
-        raise Error(f"Expected a file to write, but {destination} is not one. Give a name such as model.onnx.")
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".gpurt-") as scratch:
-            standard.save(model, Path(scratch, path.name))
-            for file in sorted(Path(scratch).iterdir(), reverse=True):  # Weights first.
-                file.replace(path.with_name(file.name))
-    except OSError as error:
-        raise Error(f"Cannot write {destination}: {error.strerror or error}. Choose another path.") from error
+    with draft_of(destination, "model.onnx") as draft:
+        standard.save(model, draft)
 
 
 def _declare_ranks(graph: ir.Graph, inferred: ir.Graph) -> None:

@@ -25,13 +25,18 @@ def _wrong_type(spec: Spec, found: object, detail: str = "") -> Error:
     )
 
 
+def host_view(value: Any) -> np.ndarray:
+    """Any library's array on the host as NumPy's, with no copy where it allows that."""
+    speaks_only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+    return np.from_dlpack(value) if speaks_only_dlpack else np.asarray(value)
+
+
 def host_array(spec: Spec, value: Any) -> Any:
     """Floats may be rounded. Any other conversion must leave every value as it was."""
     if spec.dtype is None:
         return [np.asarray(item) for item in value] if isinstance(value, list | tuple) else value
     try:
-        speaks_only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
-        array = np.from_dlpack(value) if speaks_only_dlpack else np.asarray(value)
+        array = host_view(value)
     except (ValueError, TypeError, RuntimeError, BufferError) as error:
         raise _wrong_type(spec, f"a {type(value).__name__} that is no array", f" ({error})") from error
     if array.dtype == spec.dtype:

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpurt import layer_file, options
 from gpurt.compiled import Compiled
-from gpurt.errors import Error
+from gpurt.errors import Error, MissingAttributeError
 from gpurt.frontends.paddle.layer import read_layer
 from gpurt.model import Model
 
@@ -55,10 +55,6 @@ def _only_model(name: str, function: Compiled) -> Model:
     return min(function._programs[0].models, key=lambda each: len(each[0]))[1]  # The one that assumes least.
 
 
-class _NoSuchMember(Error, AttributeError):
-    """So that `hasattr` works too."""
-
-
 class Layer:
     """Made by `load`. Functions and saved properties are attributes, and each function is a `gpurt.Model`."""
 
@@ -93,7 +89,7 @@ class Layer:
     def __getattr__(self, name: str) -> Any:
         members = vars(self).get("_properties", {}) | vars(self).get("_functions", {})
         if name not in members:
-            raise _NoSuchMember(f"The layer has no function or property {name!r}. It has {sorted(members)}.")
+            raise MissingAttributeError(f"The layer has no function or property {name!r}. It has {sorted(members)}.")
         return members[name]
 
     def __dir__(self) -> list[str]:

@@ -10,7 +10,6 @@ An entry has the graph's number, and for each extra input the weight's number, O
 import hashlib
 import json
 import os
-import tempfile
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,6 +20,7 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
+from gpurt.drafts import draft_of
 from gpurt.errors import Error
 from gpurt.frontends.paddle.layer import SavedLayer
 from gpurt.graph.copying import copy_graph
@@ -58,23 +58,15 @@ def write(path: Path, functions: Mapping[str, tuple[ir.Graph, list[Spec]]], prop
         index = json.dumps({"format": FORMAT, "version": VERSION, "properties": properties, "functions": entries})
     except (TypeError, ValueError) as error:
         raise Error(f"Properties must be numbers, text, or lists and dicts of those: {error}.") from error
-    target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
-        raise Error(f"Expected a file to write, but {path} is not one. Give a name such as layer.gpurt.")
-    try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".gpurt-") as scratch:
-            with (draft := Path(scratch, "draft")).open("wb") as file:
-                with zipfile.ZipFile(file, "w") as archive:
-                    archive.writestr(_INDEX, index)
-                    for number, content in enumerate(graphs):
-                        archive.writestr(f"graphs/{number}.onnx", content)
-                    for number, data in weights.values():
-                        archive.writestr(f"weights/{number}.bin", data.data)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-    except OSError as error:
-        raise Error(f"Cannot write {path}: {error.strerror or error}. Choose another path.") from error
+    with draft_of(path, "layer.gpurt") as draft, draft.open("wb") as file:
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.writestr(_INDEX, index)
+            for number, content in enumerate(graphs):
+                archive.writestr(f"graphs/{number}.onnx", content)
+            for number, data in weights.values():
+                archive.writestr(f"weights/{number}.bin", data.data)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _as_proto(source: ir.Graph, outputs: list[Spec]) -> tuple[onnx.ModelProto, list[np.ndarray]]:

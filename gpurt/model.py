@@ -68,7 +68,7 @@ def declared_spec(value: ir.Value) -> Spec:
     return Spec(value.name or "", dtype, None if sizes is None else tuple(sizes))
 
 
-def _inferred(declared: Spec, value: ir.Value) -> Spec:
+def inferred_spec(declared: Spec, value: ir.Value) -> Spec:
     """Exporters often record an output's sizes from one trace, so only the names of open ones are taken from them."""
     known = facts(value)
     if known.shape is None:
@@ -114,7 +114,7 @@ class Model:
             model, for_gpu=gpu is not None, half_type=half_type, fp32_ops=settings.fp32_ops, fuses=settings.fuses
         )
         self._graph = graph
-        self._outputs = tuple(map(_inferred, self._outputs, graph.outputs))
+        self._outputs = tuple(map(inferred_spec, self._outputs, graph.outputs))
         self._take_inputs_of(graph)
         if gpu is None:
             self._plan = cpu.make_plan(graph)

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpurt.device import Device, is_device_array, open_device
 from gpurt.errors import Error
+from gpurt.inputs import host_view
 from gpurt.options import find_device
 
 
@@ -17,7 +18,7 @@ def device_of(array: Any) -> Device:
 def to_numpy(x: Any) -> np.ndarray:
     """A NumPy array with the values of any array. One that is on a GPU is copied, after the work that makes it."""
     if not is_device_array(x):
-        return np.from_dlpack(x) if hasattr(x, "__dlpack__") and not hasattr(x, "__array__") else np.asarray(x)
+        return host_view(x)
     gpu = device_of(x)
     with gpu.activate():
         array = gpu.arrays.borrow(x)

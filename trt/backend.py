@@ -67,7 +67,7 @@ def make_executor(
     if engines:
         offloads = [_offload(built, engine, number) for number, (built, engine) in enumerate(engines.items(), 1)]
         plan = cuda.make_mixed_plan(graph, target, maker.order, offloads)
-        native.shrink()  # The memory that it set aside for the profiles is now needed here.
+        native.shrink()  # It may never be called, so it keeps only its weights.
         usable = [box.max for box in maker.narrowed if all(evaluate(each, box.max) for each in maker.conditions)]
         largest = max(usable, key=lambda sizes: math.prod(sizes.values()), default={})
         mixed = GpuExecutor(plan, device, maker.narrowed[0].opt, largest)

@@ -8,14 +8,13 @@ import onnx_ir as ir
 
 from gpurt.codegen.literals import indented, literal, tuple_of
 from gpurt.codegen.operators import check_exportable
-from gpurt.codegen.sizes import Arithmetic
 from gpurt.codegen.stretches import Stretches
 from gpurt.codegen.weights import Weights
+from gpurt.graph.arithmetic import Arithmetic
 from gpurt.graph.dims import Symbol
 from gpurt.graph.facts import constant, facts, symbols_of
-from gpurt.numpy_ops.registry import _decode
-from gpurt.plan.interpreter import _reads, _writes
-from gpurt.plan.steps import Body, HostStep, Plan, SizesStep, Step, Stretch
+from gpurt.numpy_ops.registry import decode_attribute
+from gpurt.plan.steps import Body, HostStep, Plan, SizesStep, Step, Stretch, reads_of, writes_of
 
 
 class Forward:
@@ -32,13 +31,15 @@ class Forward:
         inputs = plan.inputs[: len(plan.inputs) - captured]
         signature = f"def {name}({', '.join([*leading, *map(self._define, inputs)])}):"
         lines = self._read_symbols(plan, inputs)
-        made = {value for step in plan.steps for value in _writes(step)} - set(plan.outputs)
+        made = {value for step in plan.steps for value in writes_of(step)} - set(plan.outputs)
         last_use: dict[ir.Value | None, Step] = {
-            value: step for step in plan.steps for value in (*_reads(step), *_writes(step)) if value in made
+            value: step for step in plan.steps for value in (*reads_of(step), *writes_of(step)) if value in made
         }
         for step in plan.steps:
-            lines += self._step(step) + self._read_symbols(plan, _writes(step))
-            dead = [value for value in dict.fromkeys([*_reads(step), *_writes(step)]) if last_use.get(value) is step]
+            lines += self._step(step) + self._read_symbols(plan, writes_of(step))
+            dead = [
+                value for value in dict.fromkeys([*reads_of(step), *writes_of(step)]) if last_use.get(value) is step
+            ]
             if dead:
                 lines.append(f"del {', '.join(map(self._name, dead))}")
         lines.append(f"return [{', '.join(map(self._name, plan.outputs))}]")
@@ -94,7 +95,7 @@ class Forward:
             elif attribute.type == ir.AttributeType.TYPE_PROTO:  # Only type inference reads it.
                 continue
             else:
-                value = _decode(attribute)
+                value = decode_attribute(attribute)
                 text = self._weights.expression(value) if isinstance(value, np.ndarray) else literal(value)
             arguments.append(f"{key}={text}")
         if len(node.outputs) != 1:

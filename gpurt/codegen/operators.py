@@ -9,11 +9,11 @@ import onnx_ir as ir
 from gpurt import numpy_ops
 from gpurt.codegen.excerpts import Excerpts, exported_name
 from gpurt.errors import Error
-from gpurt.numpy_ops.registry import _OPERATORS
+from gpurt.numpy_ops.registry import OPERATORS
 
 
 def check_exportable(node: ir.Node) -> None:
-    operator = None if numpy_ops.reference_reason(node) else _OPERATORS.get(node.op_type)
+    operator = None if numpy_ops.reference_reason(node) else OPERATORS.get(node.op_type)
     if operator is None or not inspect.unwrap(operator.function).__module__.startswith("gpurt.numpy_ops."):
         raise Error(
             f"Cannot export the {node.op_type} node {node.name!r}: the op is not one of gpurt's own NumPy functions, "
@@ -24,7 +24,7 @@ def check_exportable(node: ir.Node) -> None:
 def operators_source(names: set[str], excerpts: Excerpts) -> str:
     imports, lines = set(), []
     for name in sorted(names):
-        operator = _OPERATORS[name]
+        operator = OPERATORS[name]
         function = inspect.unwrap(operator.function)
         definition, is_made, _ = function.__qualname__.partition(".<locals>.")
         parent, _, module = exported_name(function.__module__).rpartition(".")

@@ -15,7 +15,7 @@ from gpurt.codegen.stretches import Stretches, portable_target
 from gpurt.codegen.weights import Weights
 from gpurt.graph.dims import Dim
 from gpurt.graph.facts import facts
-from gpurt.model import HALF_TYPES, _inferred, declared_spec
+from gpurt.model import HALF_TYPES, declared_spec, inferred_spec
 from gpurt.passes import optimize
 from gpurt.specs import Spec
 
@@ -77,7 +77,7 @@ def package_files(model: ir.Model, name: str, *, for_gpu: bool, precision: str) 
     """Rewrites the model in place."""
     inputs, outputs = (list(map(declared_spec, values)) for values in (model.graph.inputs, model.graph.outputs))
     graph = optimize(model, for_gpu=for_gpu, half_type=HALF_TYPES.get(precision))
-    outputs = list(map(_inferred, outputs, graph.outputs))
+    outputs = list(map(inferred_spec, outputs, graph.outputs))
     target = portable_target(allows_tf32=precision == "tf32")
     plan = cuda.make_plan(graph, target) if for_gpu else cpu.make_plan(graph)
 
@@ -90,7 +90,7 @@ def package_files(model: ir.Model, name: str, *, for_gpu: bool, precision: str) 
     excerpts = _new_excerpts(with_ml_dtypes=with_ml_dtypes)
     imports = [(f"{_RUNTIME}.weights", "map_weights"), ("gpurt.specs", "Spec")]
     imports += [(f"{_RUNTIME}.bodies", "Subgraph")] * forward.has_bodies
-    imports += [(f"{_RUNTIME}.sizes", "array_of"), (f"{_RUNTIME}.sizes", "scaled")] * for_gpu
+    imports += [("gpurt.graph.numbers", "array_of"), ("gpurt.graph.numbers", "scaled")] * for_gpu
     others = [(f"{_RUNTIME}.predictor", "BasePredictor"), *[(f"{_RUNTIME}.gpu", "Gpu")] * for_gpu]
     for module, definition in (*imports, *others):
         excerpts.take(module, definition)

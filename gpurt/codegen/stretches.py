@@ -1,13 +1,13 @@
 """Writes each stretch of kernel launches as a function of its sizes, for `runtime/gpu.py` to run."""
 
 from gpurt.codegen.literals import indented, listing, literal, tuple_of
-from gpurt.codegen.sizes import Arithmetic
 from gpurt.codegen.weights import Weights
 from gpurt.device.compiler import read_with_headers
 from gpurt.device.source import KernelSource
+from gpurt.graph.arithmetic import Arithmetic
 from gpurt.graph.dims import Symbol, static
 from gpurt.kernels_cuda.site import Target
-from gpurt.plan.binding import Binder, _grid
+from gpurt.plan.binding import Binder
 from gpurt.plan.steps import Argument, Stretch
 from gpurt.plan.tensors import Buffer, Lifetime, Tensor
 
@@ -16,8 +16,8 @@ _HEADER = '''"""The model's kernel launches: kernel, grid, threads, bytes of sha
 from pathlib import Path
 
 from .device.source import KernelSource
+from .graph.numbers import scaled
 from .runtime.gpu import Gpu
-from .runtime.sizes import scaled
 
 _SOURCES = Path(__file__).with_name("kernels")'''
 
@@ -43,11 +43,11 @@ class Stretches:
         symbols = {symbol: f"s{index}" for index, symbol in enumerate(binder.symbols)}
         lines: list[str] = []
         number = Arithmetic(symbols, lines)
-        for need in binder._checks.values():
+        for need in binder.checks.values():
             message = f"{need.node.op_type} node {need.node.name!r} needs {need.need}"
             lines.append(f"plan.require({number(need.holds)}, {literal(message)})")
         places = {buffer: self._lasting_place(buffer) for buffer in binder.lasting_buffers}
-        for index, (buffer, below) in enumerate(zip(binder.arena_buffers, binder._placement._below, strict=True)):
+        for index, (buffer, below) in enumerate(zip(binder.arena_buffers, binder.placement.below, strict=True)):
             places[buffer] = f"b{index}"
             lines.append(f"b{index} = plan.buffer({', '.join([number(buffer.nbytes), *(f'b{i}' for i in below)])})")
 
@@ -64,7 +64,7 @@ class Stretches:
             declare("input", tensor)
         for launch in stretch.launches:
             self._kernels[launch.kernel] = max(self._kernels.get(launch.kernel, 0), launch.shared_bytes)
-            grid, words = tuple_of(map(number, _grid(launch))), tuple_of(map(word, launch.arguments))
+            grid, words = tuple_of(map(number, launch.grid)), tuple_of(map(word, launch.arguments))
             when = "" if launch.when == 1 else f", when={number(launch.when)}"
             kernel = list(self._kernels).index(launch.kernel)
             lines.append(f"# {launch.kernel.function}: {launch.label!a}")

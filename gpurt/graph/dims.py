@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
 from typing import TypeAlias
 
-import numpy as np
+from gpurt.graph import numbers
 
 Bounds: TypeAlias = tuple[float, float]
 _serials = itertools.count()
@@ -269,7 +269,7 @@ def scaled(size: Dim, scale: float) -> Dim:
     """`floor(size * scale)` with the product rounded to float32, which is how Resize computes a size."""
     numerator, denominator = Fraction(scale).as_integer_ratio()
     if not isinstance(size, Expression):
-        return int(np.float32(size) * np.float32(scale))
+        return numbers.scaled(size, scale)
     if denominator <= 64:
         return size * numerator // denominator
     return _apply("scaled", (size, numerator, denominator), (0, math.inf))

@@ -7,18 +7,16 @@ from types import ModuleType
 from typing import Any
 
 from gpurt.device import open_device
-from gpurt.errors import Error
+from gpurt.errors import Error, MissingAttributeError
 
 _PADDLE_VERSION = "3.3.1"  # Whose names are offered. Programs choose their calls by it.
 
 
-class _MissingName(Error, AttributeError):
-    """So that `hasattr` works too."""
-
-
 def _module(name: str, **members: Any) -> ModuleType:
     def missing(attribute: str) -> Any:
-        raise _MissingName(f"{name}.{attribute} is not among the few names that gpurt supplies. It needs real Paddle.")
+        raise MissingAttributeError(
+            f"{name}.{attribute} is not among the few names that gpurt supplies. It needs real Paddle."
+        )
 
     module = ModuleType(name)
     module.__spec__, module.__path__ = ModuleSpec(name, None, is_package=True), []

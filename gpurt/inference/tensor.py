@@ -12,7 +12,7 @@ from gpurt.device import is_device_array
 from gpurt.errors import Error
 from gpurt.inference.enums import NUMPY_TYPES, DataType, PlaceType, member
 from gpurt.inference.memory import GpuMemory
-from gpurt.inputs import host_array
+from gpurt.inputs import host_array, host_view
 from gpurt.specs import Spec
 
 
@@ -89,8 +89,7 @@ class Tensor:
         """Makes runs read this array, of any library, where it lies."""
         self._require_input("share_external_data")
         if not is_device_array(data):
-            array = np.from_dlpack(data) if hasattr(data, "__dlpack__") and not hasattr(data, "__array__") else data
-            array = np.asarray(array)
+            array = host_view(data)
             host_array(self._spec, array)  # A wrong type is better refused now than at the run.
         elif self._memory is None:
             raise Error(f"The array for {self.name()!r} is on a GPU, but the predictor is not. Call enable_use_gpu.")

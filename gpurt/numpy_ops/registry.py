@@ -37,7 +37,7 @@ class _Operator:
     random: bool
 
 
-_OPERATORS: dict[str, _Operator] = {}
+OPERATORS: dict[str, _Operator] = {}
 
 
 def op(name: str, *, random: bool = False) -> Callable[[Function], Function]:
@@ -50,13 +50,13 @@ def op(name: str, *, random: bool = False) -> Callable[[Function], Function]:
     """
 
     def register(function: Function) -> Function:
-        if name in _OPERATORS:
+        if name in OPERATORS:
             raise ValueError(f"the op {name} is registered twice")
         parameters = inspect.signature(function).parameters.values()
         inputs = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
         keywords = {each.name: each for each in parameters if each.kind is each.KEYWORD_ONLY}
         counts_outputs = keywords.pop("outputs", None) is not None
-        _OPERATORS[name] = _Operator(
+        OPERATORS[name] = _Operator(
             function,
             attributes=keywords,
             required_inputs=sum(each.default is each.empty for each in inputs),
@@ -71,13 +71,13 @@ def op(name: str, *, random: bool = False) -> Callable[[Function], Function]:
 
 def replace_op(name: str, function: Callable[..., Any]) -> None:
     """For users' own ops, which may be defined again. Their names have `::` in them, so none is a standard op's."""
-    _OPERATORS.pop(name, None)
+    OPERATORS.pop(name, None)
     op(name)(function)
 
 
 def op_names() -> list[str]:
     """The supported ONNX ops, sorted."""
-    return sorted(name for name in _OPERATORS if "::" not in name)
+    return sorted(name for name in OPERATORS if "::" not in name)
 
 
 def is_random(node: ir.Node) -> bool:
@@ -87,7 +87,7 @@ def is_random(node: ir.Node) -> bool:
     if node.op_type == "Dropout":
         return _may_be_training(node)
     graphs = [each.value for each in node.attributes.values() if each.type == ir.AttributeType.GRAPH]
-    return _OPERATORS[node.op_type].random or any(is_random(inner) for graph in graphs for inner in graph)
+    return OPERATORS[node.op_type].random or any(is_random(inner) for graph in graphs for inner in graph)
 
 
 def _may_be_training(dropout: ir.Node) -> bool:
@@ -96,7 +96,7 @@ def _may_be_training(dropout: ir.Node) -> bool:
 
 
 def _is_own(node: ir.Node) -> bool:
-    return node.domain in _DEFAULT_DOMAINS and node.op_type in _OPERATORS
+    return node.domain in _DEFAULT_DOMAINS and node.op_type in OPERATORS
 
 
 def reference_reason(node: ir.Node) -> str:
@@ -111,7 +111,7 @@ def unsupported(node: ir.Node) -> str | None:
         return None
     if node.domain not in _DEFAULT_DOMAINS:
         return f"{node.domain}::{name} is not in the standard ONNX domain"
-    operator = _OPERATORS.get(name)
+    operator = OPERATORS.get(name)
     if operator is None:
         return f"{name} is not implemented"
     for key, attribute in node.attributes.items():
@@ -119,7 +119,7 @@ def unsupported(node: ir.Node) -> str | None:
         if parameter is None:
             return f"{name} does not take the attribute {key!r}"
         if get_origin(parameter.annotation) is Literal:
-            choices, value = get_args(parameter.annotation), _decode(attribute)
+            choices, value = get_args(parameter.annotation), decode_attribute(attribute)
             if isinstance(value, np.ndarray) or value not in choices:
                 return f"{name} takes {key} = {' or '.join(map(repr, choices))}, not {value!r}"
     for key, parameter in operator.attributes.items():
@@ -145,9 +145,9 @@ def bind(
     if not _is_own(node):
         return reference.bind(node)
     name, count = node.op_type, len(node.outputs)
-    operator = _OPERATORS[name]
+    operator = OPERATORS[name]
     keywords: dict[str, Any] = {
-        key: Subgraph(subgraphs[key], each.value) if each.type == ir.AttributeType.GRAPH else _decode(each)
+        key: Subgraph(subgraphs[key], each.value) if each.type == ir.AttributeType.GRAPH else decode_attribute(each)
         for key, each in node.attributes.items()
     }
     if operator.counts_outputs:
@@ -164,7 +164,7 @@ def bind(
     return run
 
 
-def _decode(attribute: ir.Attr) -> Any:
+def decode_attribute(attribute: ir.Attr) -> Any:
     match attribute.type:
         case ir.AttributeType.TENSOR:
             array = attribute.value.numpy()

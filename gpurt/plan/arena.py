@@ -46,7 +46,7 @@ class Placement:
         )
         self.buffers = sorted(spans, key=offsets.__getitem__)
         position = {buffer: index for index, buffer in enumerate(self.buffers)}
-        self._below: list[list[int]] = []
+        self.below: list[list[int]] = []
         beneath: list[int] = []  # For each buffer, a bit for each one that it is above at every size.
         for index, buffer in enumerate(self.buffers):
             direct, covered = [], 0
@@ -54,14 +54,14 @@ class Placement:
                 if lower < index and not covered >> lower & 1:
                     direct.append(lower)
                     covered |= beneath[lower] | 1 << lower
-            self._below.append(direct)
+            self.below.append(direct)
             beneath.append(covered)
 
     def offsets(self, sizes: Sequence[int]) -> tuple[list[int], int]:
         """Each buffer's offset, and the bytes that they take together."""
         starts: list[int] = []
         ends: list[int] = []
-        for nbytes, below in zip(sizes, self._below, strict=True):
+        for nbytes, below in zip(sizes, self.below, strict=True):
             start = 0
             for lower in below:
                 if ends[lower] > start:

@@ -11,7 +11,7 @@ from gpurt.graph.arithmetic import compile_dims
 from gpurt.graph.dims import Dim, Expression, Symbol, symbols_in
 from gpurt.graph.facts import Requirement
 from gpurt.plan.arena import Placement
-from gpurt.plan.steps import BoundEngine, Launch, Stretch
+from gpurt.plan.steps import BoundEngine, Stretch
 from gpurt.plan.symbols import Sizes, typical_sizes, unmet
 from gpurt.plan.tensors import Buffer, Lifetime, Tensor
 
@@ -41,10 +41,6 @@ class Binding:
     may_capture: bool = True  # For one with engines, whose capture is tried only once.
 
 
-def _grid(launch: Launch) -> tuple[Dim, ...]:
-    return (*launch.blocks, 1, 1)[:3] if isinstance(launch.blocks, tuple) else (launch.blocks, 1, 1)
-
-
 class Binder:
     """Every number that a stretch needs is a slot of one list: the computed ones first, then the constants."""
 
@@ -56,7 +52,7 @@ class Binder:
         words = [*(argument for launch in stretch.launches for argument in launch.arguments), *ends]
         numbers = [word.offset * word.dtype.itemsize if isinstance(word, Tensor) else word for word in words]
         dims: list[Dim] = [0 if number is None else number for number in numbers]
-        dims += [size for launch in stretch.launches for size in (*_grid(launch), launch.when)]
+        dims += [size for launch in stretch.launches for size in (*launch.grid, launch.when)]
         dims += [size for tensor in ends for size in tensor.shape]
         dims += [size for call in stretch.engine_calls for sizes in call.sizes for size in sizes]
         dims += [buffer.nbytes for buffer in buffers]
@@ -68,14 +64,14 @@ class Binder:
 
         self.symbols = sorted(symbols_in(computed), key=lambda symbol: symbol.serial)
         self._compute = compile_dims(self.symbols, computed)
-        self._placement = Placement(stretch, typical_sizes(self.symbols, preferred))
-        self.arena_buffers = self._placement.buffers
+        self.placement = Placement(stretch, typical_sizes(self.symbols, preferred))
+        self.arena_buffers = self.placement.buffers
         self.lasting_buffers = [buffer for buffer in buffers if buffer.lifetime is not Lifetime.CALL]
         self.faults = [buffer for buffer in buffers if buffer.lifetime is Lifetime.FAULT]
 
-        self._checks: dict[int, Requirement] = {}
+        self.checks: dict[int, Requirement] = {}
         for requirement in stretch.requirements:
-            self._checks.setdefault(slot[requirement.holds], requirement)
+            self.checks.setdefault(slot[requirement.holds], requirement)
         self._size_slots = [slot[buffer.nbytes] for buffer in self.arena_buffers]
         # A word is a number plus a base: its buffer's address, or the 0 that ends the list of bases.
         base: dict[Buffer, int] = {each: i for i, each in enumerate((*self.arena_buffers, *self.lasting_buffers))}
@@ -87,14 +83,14 @@ class Binder:
         position = 0
         for launch in stretch.launches:
             nbytes = len(launch.arguments) * _WORD_BYTES
-            slots = [slot[size] for size in (*_grid(launch), launch.when)]
+            slots = [slot[size] for size in (*launch.grid, launch.when)]
             self._launches.append((*slots, launch.threads, launch.shared_bytes, position, nbytes))
             position += nbytes
 
     def numbers(self, sizes: Sizes) -> list[int]:
         """Raises if the model cannot run at these sizes."""
         numbers = self._compute(*[sizes[symbol] for symbol in self.symbols]) + self._constants
-        for slot, requirement in self._checks.items():
+        for slot, requirement in self.checks.items():
             if not numbers[slot]:
                 raise unmet(requirement, sizes)
         return numbers
@@ -103,7 +99,7 @@ class Binder:
         return [numbers[slot] for slot in self._size_slots]
 
     def offsets(self, numbers: Sequence[int]) -> tuple[list[int], int]:
-        offsets, total = self._placement.offsets(self.buffer_sizes(numbers))
+        offsets, total = self.placement.offsets(self.buffer_sizes(numbers))
         if total > _MOST_BYTES:
             raise Error(f"The model would need {total:,} bytes at this size. Check the inputs, or use smaller ones.")
         return offsets, total

@@ -22,7 +22,7 @@ from gpurt.plan.values import DeviceValue
 MOST_CONTEXTS = 4  # Each has its own arena. Further callers wait for one.
 
 
-def _owned(results: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
+def owned(results: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
     """Copies the results that are constants, or views of an input or of each other."""
     taken = [array for each in inputs for array in (each if isinstance(each, list) else [each])]
     taken = [array for array in taken if isinstance(array, np.ndarray)]
@@ -61,7 +61,7 @@ class CpuExecutor:
 
     def run(self, inputs: Sequence[Any], *, on_device: bool = False, in_place: bool = False) -> list[Any]:
         with contextlib.nullcontext() if self._threads is None else blas_limited_to(self._threads):
-            return _owned(self._interpreter.run(inputs, {}, None), inputs)
+            return owned(self._interpreter.run(inputs, {}, None), inputs)
 
     def shrink(self) -> int:
         return 0  # Nothing is kept between calls.
@@ -115,7 +115,7 @@ class GpuExecutor:
                 try:
                     if on_device:
                         return self._run_on_device(context, inputs, in_place)
-                    return _owned(self._interpreter.run(inputs, {}, context), inputs)
+                    return owned(self._interpreter.run(inputs, {}, context), inputs)
                 finally:
                     context.end()
             finally:

@@ -14,7 +14,8 @@ from gpurt.graph.arithmetic import compile_dims
 from gpurt.graph.dims import symbols_in
 from gpurt.graph.facts import constant, facts, symbols_of
 from gpurt.graph.inference import describe
-from gpurt.plan.steps import HostStep, Plan, SizesStep, Step, Stretch
+from gpurt.graph.numbers import array_of
+from gpurt.plan.steps import HostStep, Plan, SizesStep, Step, Stretch, reads_of, writes_of
 from gpurt.plan.symbols import Sizes, read_symbols
 from gpurt.plan.values import DeviceValue
 
@@ -24,18 +25,6 @@ if TYPE_CHECKING:
 _Run: TypeAlias = Callable[[list[Any], Sizes, "Context | None"], Sequence[Any]]
 
 
-def _reads(step: Step) -> list[ir.Value | None]:
-    if isinstance(step, HostStep):
-        return [*step.node.inputs, *(value for body in step.bodies.values() for value in body.captured)]
-    return list(step.inputs) if isinstance(step, Stretch) else []
-
-
-def _writes(step: Step) -> list[ir.Value]:
-    if isinstance(step, HostStep):
-        return list(step.node.outputs)
-    return list(step.outputs) if isinstance(step, Stretch) else [step.value]
-
-
 class Interpreter:
     """Values live in a list, at positions given out at load. It holds no state of a call."""
 
@@ -43,7 +32,7 @@ class Interpreter:
         slots: dict[ir.Value | None, int] = {value: index for index, value in enumerate(plan.inputs)}
         last_use: dict[int, int] = {}
         for position, step in enumerate(plan.steps):
-            for value in (*_reads(step), *_writes(step)):
+            for value in (*reads_of(step), *writes_of(step)):
                 last_use[slots.setdefault(value, len(slots))] = position
         self._outputs = [slots.setdefault(value, len(slots)) for value in plan.outputs]
         self._constants = [constant(value) for value in slots][len(plan.inputs) :]
@@ -59,9 +48,9 @@ class Interpreter:
         self._steps = [
             (
                 _prepare(step),
-                [slots[value] for value in _reads(step)],
-                [slots[value] for value in _writes(step)],
-                symbols(_writes(step)),
+                [slots[value] for value in reads_of(step)],
+                [slots[value] for value in writes_of(step)],
+                symbols(writes_of(step)),
                 dead,
             )
             for step, dead in zip(plan.steps, dying, strict=True)
@@ -74,7 +63,7 @@ class Interpreter:
         for run, reads, writes, defined, dead in self._steps:
             for slot, result in zip(writes, run([values[slot] for slot in reads], sizes, context), strict=True):
                 values[slot] = result
-            result = None
+            result = None  # Or the last result would outlive its slot.
             for slot, symbols in defined:
                 read_symbols(symbols, values[slot], sizes)
             for slot in dead:
@@ -97,14 +86,13 @@ def _run_stretch(stretch: Stretch, inputs: list[Any], sizes: Sizes, context: Con
 
 def _prepare_sizes(value: ir.Value) -> _Run:
     known = facts(value)
-    assert known.content is not None
-    dims, shape = list(known.content.ravel()), known.content.shape
+    assert known.content is not None and known.dtype is not None
+    dims, shape, dtype = list(known.content.ravel()), known.content.shape, known.dtype.name
     symbols = list(symbols_in(dims))
     compute = compile_dims(symbols, dims)
 
     def run(_inputs: list[Any], sizes: Sizes, _context: Context | None) -> Sequence[Any]:
-        wrapped = [number % 2**64 for number in compute(*[sizes[symbol] for symbol in symbols])]
-        return [np.array(wrapped, np.uint64).astype(known.dtype).reshape(shape)]
+        return [array_of(compute(*[sizes[symbol] for symbol in symbols]), dtype, shape)]
 
     return run
 

@@ -30,6 +30,10 @@ class Launch:
     is_alternative: bool = False  # It does the work of an earlier launch, at other sizes.
 
     @property
+    def grid(self) -> tuple[Dim, ...]:
+        return (*self.blocks, 1, 1)[:3] if isinstance(self.blocks, tuple) else (self.blocks, 1, 1)
+
+    @property
     def tensors(self) -> list[Tensor]:
         return [argument for argument in self.arguments if isinstance(argument, Tensor)]
 
@@ -118,6 +122,18 @@ class Body:
 
 
 Step: TypeAlias = Stretch | HostStep | SizesStep
+
+
+def reads_of(step: Step) -> list[ir.Value | None]:
+    if isinstance(step, HostStep):
+        return [*step.node.inputs, *(value for body in step.bodies.values() for value in body.captured)]
+    return list(step.inputs) if isinstance(step, Stretch) else []
+
+
+def writes_of(step: Step) -> list[ir.Value]:
+    if isinstance(step, HostStep):
+        return list(step.node.outputs)
+    return list(step.outputs) if isinstance(step, Stretch) else [step.value]
 
 
 @dataclass(eq=False)

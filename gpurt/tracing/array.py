@@ -13,7 +13,7 @@ import onnx_ir as ir
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from gpurt.device import is_device_array
-from gpurt.errors import Error
+from gpurt.errors import MissingAttributeError
 from gpurt.graph.dims import Dim
 from gpurt.graph.edit import new_constant
 from gpurt.graph.facts import INT64, facts
@@ -24,15 +24,12 @@ if TYPE_CHECKING:
     from gpurt.model import Model
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+UNTRACEABLE_KINDS = "OSUTcmM"  # Objects, text, complex numbers and times.
 UFUNCS: dict[np.ufunc, Callable[..., Traced]] = {}
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 _METHODS = frozenset(
     "all any argmax argmin clip cumsum dot max mean min prod ravel round squeeze std sum swapaxes take var".split()  # noqa: SIM905
 )
-
-
-class _NoSuchAttribute(Error, AttributeError):
-    """So that `hasattr` works too."""
 
 
 class Traced(NDArrayOperatorsMixin):
@@ -102,7 +99,9 @@ class Traced(NDArrayOperatorsMixin):
             return functools.partial(getattr(np, name), self)
         if name.startswith("_"):
             raise AttributeError(name)
-        raise _NoSuchAttribute(*refusal(f"`.{name}` cannot be traced", "Use it outside the compiled function").args)
+        raise MissingAttributeError(
+            *refusal(f"`.{name}` cannot be traced", "Use it outside the compiled function").args
+        )
 
     def __getitem__(self, key: Any) -> Traced:
         return FUNCTIONS[operator.getitem](self, key)
@@ -209,7 +208,7 @@ def lift(trace: Trace, item: Any, dtype: np.dtype | None = None) -> Traced:
     try:
         with np.errstate(over="ignore"):
             array = np.array(to_numpy(item) if is_device_array(item) else item, dtype)
-        if array.dtype.kind in "OSUTcmM":
+        if array.dtype.kind in UNTRACEABLE_KINDS:
             raise TypeError(f"its type is {array.dtype}")
         return Traced(trace, new_constant(array.astype(array.dtype.newbyteorder("="), copy=False)))
     except (TypeError, ValueError, OverflowError) as error:
@@ -233,7 +232,7 @@ def cast(x: Traced, dtype: np.dtype) -> Traced:
     if x.dtype == dtype:
         return x
     try:
-        if dtype.kind in "OSUTcmM":
+        if dtype.kind in UNTRACEABLE_KINDS:
             raise TypeError
         return emit("Cast", x, to=int(ir.DataType.from_numpy(dtype)))
     except TypeError:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpurt.errors import Error
 from gpurt.inputs import Signature, host_array
-from gpurt.plan.executors import _owned
+from gpurt.plan.executors import owned
 from gpurt.specs import Spec
 
 
@@ -40,7 +40,7 @@ class Program:
         arrays = list(map(host_array, self.inputs, values))
         self.signature.check_shapes([getattr(array, "shape", None) for array in arrays])
         with np.errstate(all="ignore"):
-            return _owned(self._forward(*self.load(), *arrays), arrays)
+            return owned(self._forward(*self.load(), *arrays), arrays)
 
     def run(self, /, *inputs: Any, **named: Any) -> Any:
         """Takes arrays by position or by name, and gives the output, or a tuple if there are several."""

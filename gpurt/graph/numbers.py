@@ -1,4 +1,4 @@
-"""What the arithmetic of sizes needs beyond Python's operators."""
+"""What the arithmetic of sizes needs beyond Python's operators. Exported packages copy it, so it needs only NumPy."""
 
 from collections.abc import Sequence
 
