@@ -17,6 +17,7 @@ from gpurt.device import Device, is_device_array
 from gpurt.errors import Error
 from gpurt.graph.copying import copy_graph
 from gpurt.graph.inference import OPSET
+from gpurt.kernels_cuda.site import Storage
 from gpurt.model import Model
 from gpurt.tracing import Trace, Traced
 from gpurt.tracing.array import UNTRACEABLE_KINDS, emit, emit_all, lift, trace_of
@@ -35,6 +36,7 @@ class _Program:
     trace: Trace
     results: Hashable
     models: list[tuple[list[tuple[Axis, Axis]], Model]] = field(default_factory=list)
+    storage: Storage = field(default_factory=Storage)  # Its weights, on its one GPU. They go when it does.
 
 
 class Compiled:
@@ -142,7 +144,7 @@ class Compiled:
         graph.opset_imports[""] = trace.graph.meta[OPSET]
         graph.opset_imports.update({node.domain: node.version or 1 for node in graph.all_nodes() if node.domain})
         gpu = (gpu or trace.gpu) if self._device is None else options.find_device(self._device)
-        model = Model(ir.Model(graph, ir_version=11), replace(self._settings, gpu=gpu))
+        model = Model(ir.Model(graph, ir_version=11), replace(self._settings, gpu=gpu, storage=program.storage))
         program.models.append((pairs, model))
         return model
 

@@ -13,6 +13,7 @@ from gpurt import ops
 from gpurt.plan import report
 from tests.cases.table import Case
 from tests.comparison import assert_matches
+from tests.emulator import AMPERE
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4) - 5
 
@@ -74,6 +75,18 @@ def test_threads_share_one_trace():
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda count: compiled(np.ones(count)).sum(), range(32)))
     assert (results, len(traces)) == ([2 * count for count in range(32)], 1)
+
+
+def test_each_gpu_gets_its_own_copy_of_a_constant(cupy, emulator):
+    weight = np.arange(16, dtype=np.float32).reshape(4, 4)
+    compiled, addresses = gpurt.compile(lambda x: x @ weight), []
+    for index in (0, AMPERE):
+        with cupy.cuda.Device(index):
+            x = cupy.asarray(X)
+            addresses.append(set(compiled.trace(x)._executor.loaded.addresses.values()))
+            assert_matches(compiled(x).get(), X @ weight)
+    assert addresses[0]
+    assert addresses[0].isdisjoint(addresses[1])
 
 
 def _write_through_a_view(x):
