@@ -16,7 +16,7 @@ PROGRAM = """
 import sys, time
 import numpy as np
 from gpurt import load
-from gpurt.options import find_device
+from gpurt.device.choosing import find_device
 path, device, precision, file = sys.argv[1:]
 inputs = list(np.load(file).values())
 find_device(device)

@@ -14,6 +14,7 @@ from gpurt import options
 from gpurt.arguments import is_array, put_together, take_apart
 from gpurt.custom import Definition, Operand
 from gpurt.device import Device, is_device_array
+from gpurt.device.choosing import find_device
 from gpurt.errors import Error
 from gpurt.graph.copying import as_model, copy_graph
 from gpurt.graph.inference import OPSET
@@ -160,7 +161,7 @@ class Compiled:
                 sizes.append(f"size{first[0]}_{first[1]}")
                 pairs += [(first, (index, axis))] * (first != (index, axis))
             value.shape = ir.Shape(sizes)
-        gpu = (gpu or trace.gpu) if self._device is None else options.find_device(self._device)
+        gpu = (gpu or trace.gpu) if self._device is None else find_device(self._device)
         model = Model(
             as_model(graph, trace.graph.meta[OPSET]), replace(self._settings, gpu=gpu, storage=program.storage)
         )

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpurt import layer_file, options
 from gpurt.compiled import Compiled
+from gpurt.device.choosing import find_device
 from gpurt.errors import Error, MissingAttributeError
 from gpurt.frontends.paddle.layer import read_layer
 from gpurt.model import Model
@@ -17,7 +18,7 @@ __all__ = ["Layer", "load", "save"]
 def load(prefix: str | os.PathLike[str], device: str = "auto", precision: str = "fp32") -> "Layer":
     """Opens a file from `save`, or Paddle's files under this prefix. The options are those of `gpurt.load`."""
     options.check_choices(precision, "native")
-    settings = options.Settings(options.find_device(device), precision)
+    settings = options.Settings(find_device(device), precision)
     path = Path(os.path.expanduser(prefix)) if isinstance(prefix, str | os.PathLike) else None
     saved = layer_file.read(path) if path is not None and layer_file.is_layer_file(path) else read_layer(prefix)
     return Layer({name: Model(model, settings) for name, model in saved.functions.items()}, saved.properties)

@@ -15,6 +15,7 @@ from gpurt import custom, options, pickling, trt
 from gpurt.backends import cpu, cuda, onnx_runtime
 from gpurt.calibration_table import Calibration
 from gpurt.device import is_device_array
+from gpurt.device.choosing import find_device
 from gpurt.errors import Error
 from gpurt.frontends import locate, read_located
 from gpurt.graph.collector import no_full_collections
@@ -24,6 +25,7 @@ from gpurt.graph.levels import count_products
 from gpurt.graph_cache import GraphCache
 from gpurt.inputs import Signature, host_array, require_device_type
 from gpurt.kernels_cuda.site import Storage, Target
+from gpurt.notices import say_once
 from gpurt.options import Settings
 from gpurt.passes import for_own_kernels, optimize, reopen
 from gpurt.passes.normalize import open_declared_sizes
@@ -113,7 +115,7 @@ def optimize_with(model: ir.Model, settings: Settings, precision: str, *, for_gp
         reader="tensorrt" if settings.backend == "tensorrt" else "native",
     )
     if settings.fp32_layers and (lost := settings.fp32_layers - {node.name for node in graph.all_nodes()}):
-        options.say_once(
+        say_once(
             f"keep_fp32 names {sorted(lost)}, which were folded into other layers and take their precision. "
             "`gpurt inspect --layers` lists the layers that remain."
         )
@@ -267,7 +269,7 @@ class Model:
         }
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
-        settings = replace(state["settings"], gpu=options.find_device(state["device"]))
+        settings = replace(state["settings"], gpu=find_device(state["device"]))
         Model.__init__(self, pickling.unpack(state["graph"]), settings)
         self._inputs, self._outputs = state["specs"]
 

@@ -1,10 +1,7 @@
 """Checks `load`'s options, and finds the device that they ask for."""
 
 import difflib
-import functools
-import logging
 import os
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -12,10 +9,12 @@ import onnx_ir as ir
 
 from gpurt.backends import onnx_runtime
 from gpurt.calibration_table import Calibration
-from gpurt.device import Device, open_device
+from gpurt.device import Device
+from gpurt.device.choosing import find_device
 from gpurt.errors import Error
 from gpurt.graph.levels import is_quantized
 from gpurt.kernels_cuda.site import Storage
+from gpurt.notices import say_once
 from gpurt.specs import Profile
 from gpurt.trt import TensorRtOptions
 
@@ -23,7 +22,6 @@ Shapes = Mapping[str, Profile | Sequence[Profile]] | Sequence[Mapping[str, Profi
 
 _PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "int8")
 _BACKENDS = ("native", "tensorrt", "onnxruntime")
-_ASKED = "A GPU was asked for, but "  # How the device's errors start. With "auto", none was.
 _FIRST_WITH_BF16_AND_TF32 = (8, 0)
 
 
@@ -110,23 +108,6 @@ def device_for(device: str, backend: str) -> Device | None:
     return find_device("cuda" if backend == "tensorrt" and device == "auto" else device)
 
 
-def find_device(device: str) -> Device | None:
-    """None stands for the CPU."""
-    if device == "cpu":
-        return None
-    if device == "auto":
-        try:
-            gpu = open_device(0)
-        except Error as error:
-            say_once(f"gpurt is running on the CPU, because {str(error).removeprefix(_ASKED)}")
-            return None
-        say_once(f"gpurt is running on cuda:0 ({gpu.name}).")
-        return gpu
-    if not isinstance(device, str) or not (match := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", device)):
-        raise Error(f"Expected device to be 'auto', 'cpu', 'cuda' or one such as 'cuda:1', but found {device!r}.")
-    return open_device(int(match[1] or 0))
-
-
 def precision_used(settings: Settings, *, imagines_gpu: bool = False) -> str:
     """`imagines_gpu` is for settings that name no GPU, but stand for one that has every precision."""
     precision, gpu = settings.precision, settings.gpu
@@ -144,8 +125,3 @@ def precision_used(settings: Settings, *, imagines_gpu: bool = False) -> str:
         f"bf16 needs compute capability 8.0, but {gpu.name} has {gpu.capability[0]}.{gpu.capability[1]}. "
         'Use precision="fp16".'
     )
-
-
-@functools.cache
-def say_once(message: str) -> None:
-    logging.getLogger("gpurt").warning(message)  # The level that shows when logging has not been set up.

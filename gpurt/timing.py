@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from gpurt.device import Device
+from gpurt.device.choosing import find_device
 from gpurt.inputs import host_array
 from gpurt.model import Model
-from gpurt.options import find_device
 from gpurt.transfers import asarray
 
 LEAST_ROUNDS = 5

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from gpurt.device import Device, is_device_array, open_device
+from gpurt.device.choosing import find_device
 from gpurt.errors import Error
 from gpurt.inputs import host_view
-from gpurt.options import find_device
 
 
 def device_of(array: Any) -> Device:

@@ -16,7 +16,8 @@ from gpurt.inference.config import Choices
 from gpurt.inference.enums import PrecisionType
 from gpurt.inference.op_names import onnx_ops
 from gpurt.model import Model, load_file
-from gpurt.options import Settings, say_once
+from gpurt.notices import say_once
+from gpurt.options import Settings
 from gpurt.specs import Profile
 from gpurt.trt import TensorRtOptions, shape_ranges
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpurt.errors import Error
 from gpurt.inference.enums import NUMPY_TYPES, DataType, PlaceType, PrecisionType, member
-from gpurt.options import say_once
+from gpurt.notices import say_once
 
 _TENSORRT_PACKAGES = (
     *("tensorrt", "tensorrt-cu13", "tensorrt-cu12"),

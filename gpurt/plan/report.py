@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from gpurt.graph.dims import evaluate, symbols_in
 from gpurt.graph.facts import symbols_of
-from gpurt.plan.arena import lifetimes
-from gpurt.plan.binding import Binder
+from gpurt.plan.arena import Placement, lifetimes
 from gpurt.plan.steps import EngineCall, HostStep, Plan, Stretch
-from gpurt.plan.symbols import Sizes
+from gpurt.plan.symbols import Sizes, typical_sizes
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,14 @@ def memory(plan: Plan, shapes: Mapping[str, Sequence[int]]) -> MemoryUse:
     sizes = input_sizes(plan, shapes)
     arena = live = 0
     for stretch in plan.stretches:
-        binder = Binder(stretch, {})
-        numbers, spans = binder.numbers(sizes), lifetimes(stretch)
+        symbols = symbols_in(buffer.nbytes for buffer in stretch.buffers)
+        placement, spans = Placement(stretch, typical_sizes(symbols, {})), lifetimes(stretch)
+        buffer_sizes = [evaluate(buffer.nbytes, sizes) for buffer in placement.buffers]
         changes = [0] * (len(stretch.work) + 3)
-        for buffer, nbytes in zip(binder.arena_buffers, binder.buffer_sizes(numbers), strict=True):
+        for buffer, nbytes in zip(placement.buffers, buffer_sizes, strict=True):
             changes[spans[buffer].start] += nbytes
             changes[spans[buffer].stop] -= nbytes
-        arena, live = max(arena, binder.offsets(numbers)[1]), max(live, *accumulate(changes))
+        arena, live = max(arena, placement.offsets(buffer_sizes)[1]), max(live, *accumulate(changes))
     return MemoryUse(arena, live)
 
 

@@ -13,8 +13,8 @@ import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from gpurt.device.choosing import find_device
 from gpurt.errors import Error
-from gpurt.options import find_device
 from gpurt.ray import cluster
 from gpurt.ray.service import ServeReplicas, Service
 from gpurt.ray.shipping import Shipment
@@ -110,7 +110,7 @@ def _deployed(service: Service) -> Iterator[tuple[Any, int]]:
         except RuntimeError as error:
             status = serve.status().applications.get(name)
             report = " ".join(each.message for each in status.deployments.values()) if status else str(error)
-            cause = report.rpartition("gpurt.errors.Error: ")[2]  # Without its traceback, if it is one of ours.
+            cause = report.rpartition(f"{Error.__module__}.Error: ")[2]  # Without its traceback, if it is one of ours.
             raise Error(f"A replica could not start. {cause.strip()}") from None
         yield handle, placement.workers
     finally:

@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gpurt.device.choosing import find_device
 from gpurt.errors import Error
 from gpurt.frontends import hub
 from gpurt.frontends.locate import locate
 from gpurt.model import load
-from gpurt.options import find_device
 from gpurt.ray import cluster
 from gpurt.ray.shipping import Shipment
 from gpurt.serving import protocol
