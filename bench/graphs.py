@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from gpurt.frontends.paddle.messages import ProgramDesc, TensorDesc
+from gpurt.frontends.paddle.formats.messages import ProgramDesc, TensorDesc
 from tests.cases.builder import Builder
 
 WIDTH = 32

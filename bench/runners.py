@@ -19,7 +19,7 @@ import gpurt
 from bench.networks import Encoder, Inputs, build
 from gpurt import inference
 from gpurt.backends.onnx_runtime import CUDA_PROVIDER
-from gpurt.timing import Work, resident
+from gpurt.tools.profiling.timing import Work, resident
 
 _WARM_UPS = 3
 

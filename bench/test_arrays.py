@@ -5,7 +5,8 @@ import pytest
 
 import gpurt
 from bench.agreement import disagreement
-from gpurt import ops, timing
+from gpurt import ops
+from gpurt.tools.profiling import timing
 
 SHAPE = (32768, 2048)
 

@@ -12,7 +12,7 @@ import pytest
 import gpurt
 from bench import ocr
 from bench.export import exported
-from gpurt.export import export_python
+from gpurt.tools.export import export_python
 
 MOBILENET_SHAPES = [(1, 3, 224, 224), (2, 3, 160, 192), (3, 3, 97, 131)]
 ROUNDS = 21

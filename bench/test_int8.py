@@ -9,8 +9,8 @@ from onnxruntime import quantization
 
 import gpurt
 from bench import pretrained, runners
-from gpurt import timing
 from gpurt.backends.onnx_runtime_quantized import make_products_exact
+from gpurt.tools.profiling import timing
 
 SPEED_UP = 1.3
 # Its defaults put Q/DQ round every op. The second choice spares all but the products, as gpurt does.

@@ -21,7 +21,7 @@ TIMING = """
 import gc, json, sys, time
 import gpurt
 from gpurt.graph.collector import no_full_collections
-from gpurt.plan.binding import Binder
+from gpurt.runtime.binding import Binder
 from tests.planning import plan_for_h100
 work, tiny, small, large = sys.argv[1:]
 

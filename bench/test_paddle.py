@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from bench.agreement import disagreement
-from gpurt import inference, timing
+from gpurt import inference
+from gpurt.tools.profiling import timing
 
 paddle = pytest.importorskip("paddle")
 

@@ -10,7 +10,7 @@ from bench import ocr
 from bench.agreement import disagreement
 from bench.export import exported
 from bench.networks import sentences
-from gpurt import timing
+from gpurt.tools.profiling import timing
 
 VISITS = ("new", "second", "seen")
 CHECKED_SIZES = 2

@@ -11,9 +11,9 @@ from bench import machine, ocr, runners
 from bench.agreement import disagreement
 from bench.export import exported
 from bench.networks import HEADLINE, NETWORKS, build, sentences
-from gpurt import timing
-from gpurt.experiments import VARIABLE, Experiment
-from gpurt.profiling.roofline import roofline_share
+from gpurt.support.experiments import VARIABLE, Experiment
+from gpurt.tools.profiling import timing
+from gpurt.tools.profiling.roofline import roofline_share
 
 OCR_SHAPES = {"ocr_rec:6": (6, 3, 48, 320), "ocr_det:1": (1, 3, 640, 640), "ocr_det_960:1": (1, 3, 960, 960)}
 

@@ -22,8 +22,8 @@ from gpurt.kernels_cuda import product
 from gpurt.kernels_cuda.product import Tile
 from gpurt.kernels_cuda.site import Target
 from gpurt.passes import optimize
-from gpurt.profiling.peaks import Peaks
-from gpurt.profiling.roofline import profile
+from gpurt.tools.profiling.peaks import Peaks
+from gpurt.tools.profiling.roofline import profile
 from tests.cases.builder import Builder
 
 

@@ -3,15 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from gpurt.errors import Error
-from gpurt.specs import Profile, Spec
+from gpurt.support.errors import Error
+from gpurt.support.specs import Profile, Spec
 
 if TYPE_CHECKING:
-    from gpurt.calibration import calibrate
-    from gpurt.calibration_table import Calibration
     from gpurt.compiled import Compiled, compile, custom_op
     from gpurt.model import Model, load
-    from gpurt.transfers import asarray, to_numpy
+    from gpurt.runtime.transfers import asarray, to_numpy
+    from gpurt.support.calibration_table import Calibration
+    from gpurt.tools.calibration import calibrate
 
 __all__ = [
     "Calibration",
@@ -31,9 +31,9 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("Model", "load"), "model"),
     **dict.fromkeys(("Compiled", "compile", "custom_op"), "compiled"),
-    **dict.fromkeys(("asarray", "to_numpy"), "transfers"),
-    "calibrate": "calibration",
-    "Calibration": "calibration_table",
+    **dict.fromkeys(("asarray", "to_numpy"), "runtime.transfers"),
+    "calibrate": "tools.calibration",
+    "Calibration": "support.calibration_table",
 }
 
 

@@ -10,19 +10,19 @@ from typing import Any, overload
 import numpy as np
 import onnx_ir as ir
 
-from gpurt import options
-from gpurt.arguments import is_array, put_together, take_apart
-from gpurt.custom import Definition, Operand
+from gpurt.build import settings as options
+from gpurt.build.custom_ops import Definition, Operand
 from gpurt.device import Device, is_device_array
 from gpurt.device.choosing import find_device
-from gpurt.errors import Error
 from gpurt.graph.copying import as_model, copy_graph
-from gpurt.graph.inference import OPSET
+from gpurt.graph.shapes.inference import OPSET
 from gpurt.kernels_cuda.site import Storage
 from gpurt.model import Model
+from gpurt.runtime.transfers import device_of, to_numpy
+from gpurt.support.errors import Error
 from gpurt.tracing import Trace, Traced
+from gpurt.tracing.arguments import is_array, put_together, take_apart
 from gpurt.tracing.array import UNTRACEABLE_KINDS, as_python, emit, emit_all, lift, trace_of
-from gpurt.transfers import device_of, to_numpy
 
 MOST_TRACES = 64  # For each function. The one used longest ago goes first.
 Shapes = Sequence[tuple[int, ...]]

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gpurt import layer_file, options
+from gpurt.build import settings as options
 from gpurt.compiled import Compiled
 from gpurt.device.choosing import find_device
-from gpurt.errors import Error, MissingAttributeError
+from gpurt.frontends import layer_file
 from gpurt.frontends.paddle.layer import read_layer
 from gpurt.model import Model
+from gpurt.support.errors import Error, MissingAttributeError
 
 __all__ = ["Layer", "load", "save"]
 

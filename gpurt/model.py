@@ -11,30 +11,33 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from gpurt import custom, options, pickling, trt
+from gpurt import trt
 from gpurt.backends import cpu, cuda, onnx_runtime
-from gpurt.calibration_table import Calibration
+from gpurt.build import custom_ops as custom
+from gpurt.build import pickling
+from gpurt.build import settings as options
+from gpurt.build.cache import GraphCache
+from gpurt.build.settings import Settings
 from gpurt.device import is_device_array
 from gpurt.device.choosing import find_device
-from gpurt.errors import Error
 from gpurt.frontends import locate, read_located
 from gpurt.graph.collector import no_full_collections
 from gpurt.graph.facts import BFLOAT16, FLOAT16, facts
-from gpurt.graph.inference import declare_inputs
 from gpurt.graph.levels import count_products
-from gpurt.graph_cache import GraphCache
-from gpurt.inputs import Signature, host_array, require_device_type
+from gpurt.graph.shapes.inference import declare_inputs
 from gpurt.kernels_cuda.site import Storage, Target
-from gpurt.notices import say_once
-from gpurt.options import Settings
 from gpurt.passes import for_own_kernels, optimize, reopen
-from gpurt.passes.normalize import open_declared_sizes
-from gpurt.passes.restore_form import restore_form
-from gpurt.passes.tie_sizes import part_sizes
+from gpurt.passes.prepare.normalize import open_declared_sizes
+from gpurt.passes.prepare.restore_form import restore_form
+from gpurt.passes.prepare.tie_sizes import part_sizes
 from gpurt.plan import report
-from gpurt.plan.executors import CpuExecutor, Executor, GpuExecutor
-from gpurt.plan.loans import Loans
-from gpurt.specs import Spec
+from gpurt.runtime.executors import CpuExecutor, Executor, GpuExecutor
+from gpurt.runtime.inputs import Signature, host_array, require_device_type
+from gpurt.runtime.loans import Loans
+from gpurt.support.calibration_table import Calibration
+from gpurt.support.errors import Error
+from gpurt.support.notices import say_once
+from gpurt.support.specs import Spec
 
 HALF_TYPES = {"fp16": FLOAT16, "bf16": BFLOAT16}
 

@@ -6,11 +6,11 @@ from typing import Any
 import onnx
 from onnx.backend.base import BackendRep
 
+from gpurt.build.settings import Settings, check_choices
 from gpurt.device.choosing import find_device
-from gpurt.errors import Error
 from gpurt.frontends import read_parts
 from gpurt.model import Model
-from gpurt.options import Settings, check_choices
+from gpurt.support.errors import Error
 
 __all__ = ["PreparedModel", "prepare", "run_model", "supports_device"]
 

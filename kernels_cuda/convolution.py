@@ -4,7 +4,7 @@ import numpy as np
 
 from gpurt.graph.dims import Dim, at_most, product, round_up, static
 from gpurt.graph.facts import Operation
-from gpurt.graph.windows import Window, windows
+from gpurt.graph.geometry.windows import Window, windows
 from gpurt.kernels_cuda import depthwise
 from gpurt.kernels_cuda.elementwise import copy
 from gpurt.kernels_cuda.launcher import can_arrange, launcher, needs_floats

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpurt.graph.dims import ceil_div, less, static
-from gpurt.graph.windows import Window
+from gpurt.graph.geometry.windows import Window
 from gpurt.kernels_cuda.formula import Formula
 from gpurt.kernels_cuda.launcher import TypeName, kernel
 from gpurt.kernels_cuda.product import chunk_elements

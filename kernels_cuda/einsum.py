@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from gpurt.graph.dims import Dim, broadcast, product
-from gpurt.graph.einsum import einsum_labels
 from gpurt.graph.facts import Operation
+from gpurt.graph.geometry.einsum import einsum_labels
 from gpurt.kernels_cuda.elementwise import compute
 from gpurt.kernels_cuda.formula import Formula
 from gpurt.kernels_cuda.launcher import launcher, needs_floats

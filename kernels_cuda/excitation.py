@@ -4,7 +4,7 @@ import numpy as np
 
 from gpurt.graph.dims import static
 from gpurt.graph.facts import Operation
-from gpurt.graph.windows import windows
+from gpurt.graph.geometry.windows import windows
 from gpurt.kernels_cuda.launcher import C_TYPES, TypeName, kernel
 from gpurt.kernels_cuda.matmul import packed_rows
 from gpurt.kernels_cuda.product import chunk_elements

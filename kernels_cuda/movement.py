@@ -6,7 +6,7 @@ import numpy as np
 
 from gpurt.graph.dims import Dim
 from gpurt.graph.facts import INT64, Operation
-from gpurt.graph.slices import slice_cuts, split_cuts
+from gpurt.graph.geometry.slices import slice_cuts, split_cuts
 from gpurt.kernels_cuda.elementwise import compute, copy
 from gpurt.kernels_cuda.formula import COLUMN, Formula
 from gpurt.kernels_cuda.launcher import launcher

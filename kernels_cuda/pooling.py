@@ -1,7 +1,7 @@
 """MaxPool and AveragePool over images. The global pools are reductions."""
 
 from gpurt.graph.facts import Operation
-from gpurt.graph.windows import windows
+from gpurt.graph.geometry.windows import windows
 from gpurt.kernels_cuda.image import image_launch
 from gpurt.kernels_cuda.launcher import launcher, needs_floats
 from gpurt.kernels_cuda.site import Site

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpurt.experiments import Experiment
 from gpurt.graph.dims import Dim, at_most, bounds, ceil_div, less, maximum, minimum
 from gpurt.graph.facts import FLOAT32
 from gpurt.kernels_cuda.launcher import TypeName, kernel
 from gpurt.kernels_cuda.site import Site, Target
 from gpurt.kernels_cuda.writer import Writer
 from gpurt.plan.steps import Argument, Launch
+from gpurt.support.experiments import Experiment
 
 RUN = 8  # The columns that a thread stores at once.
 CHUNK_BYTES = 16

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from gpurt.graph.dims import Dim, static
 from gpurt.graph.facts import BFLOAT16, FLOAT16, Operation
-from gpurt.graph.windows import windows
+from gpurt.graph.geometry.windows import windows
 from gpurt.kernels_cuda.convolution import input_image
 from gpurt.kernels_cuda.launcher import TypeName, kernel
 from gpurt.kernels_cuda.product import RUN

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from gpurt.graph.dims import Dim, ceil_div, less, minimum, round_up, select, static
-from gpurt.graph.windows import Window, windows
+from gpurt.graph.geometry.windows import Window, windows
 from gpurt.kernels_cuda.separable_weights import SLICE, STEP, Layers
 from gpurt.kernels_cuda.site import Target
 from gpurt.plan.tensors import CHANNEL_MULTIPLE

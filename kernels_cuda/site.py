@@ -11,7 +11,6 @@ import numpy as np
 import onnx_ir as ir
 
 from gpurt.device import Device
-from gpurt.experiments import Experiment, chosen_experiments
 from gpurt.graph.dims import Shape, static
 from gpurt.graph.facts import Operation, constant, facts
 from gpurt.kernels_cuda.elementwise import THREADS, copy
@@ -21,6 +20,7 @@ from gpurt.kernels_cuda.regrouping import Regrouped
 from gpurt.kernels_cuda.writer import storage_order
 from gpurt.plan.steps import Launch, Stretch
 from gpurt.plan.tensors import Buffer, Lifetime, Tensor, dense_strides
+from gpurt.support.experiments import Experiment, chosen_experiments
 
 LAYOUT_CHANGE = "layout change"
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpurt.graph.dims import Dim
-from gpurt.graph.windows import Window
+from gpurt.graph.geometry.windows import Window
 from gpurt.kernels_cuda.formula import Formula
 from gpurt.kernels_cuda.site import Site
 

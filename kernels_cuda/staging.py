@@ -5,9 +5,9 @@ It is the copy engine's plain form. A tensor map would do the same for activatio
 
 import numpy as np
 
-from gpurt.experiments import Experiment
 from gpurt.kernels_cuda.product import chunk_elements, chunks_per_step, on_hopper_with
 from gpurt.kernels_cuda.site import Target
+from gpurt.support.experiments import Experiment
 
 
 def stages_weights(target: Target) -> bool:

@@ -16,7 +16,7 @@ import onnx.parser
 import pytest
 
 import gpurt
-from gpurt import timing
+from gpurt.tools.profiling import timing
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 Y = np.array([[1, -2, 3], [0, 5, -6]], np.float32)

@@ -7,11 +7,11 @@ import onnx_ir as ir
 
 from gpurt.backends import cuda
 from gpurt.device import Device
-from gpurt.errors import Error
 from gpurt.graph.dims import Symbol, evaluate
 from gpurt.graph.facts import FLOATS, facts
 from gpurt.kernels_cuda.site import Storage, Target
-from gpurt.plan.executors import GpuExecutor
+from gpurt.runtime.executors import GpuExecutor
+from gpurt.support.errors import Error
 from gpurt.trt.engines import Built
 from gpurt.trt.library import EngineError
 from gpurt.trt.runtime import LoadedEngine

@@ -10,11 +10,11 @@ import onnx_ir as ir
 from gpurt.backends import cuda
 from gpurt.backends.offload import Offload
 from gpurt.device import Device, open_device
-from gpurt.errors import Error
 from gpurt.graph.dims import evaluate
 from gpurt.kernels_cuda.site import Storage, Target
-from gpurt.plan.executors import Executor, GpuExecutor
-from gpurt.specs import Profile
+from gpurt.runtime.executors import Executor, GpuExecutor
+from gpurt.support.errors import Error
+from gpurt.support.specs import Profile
 from gpurt.trt import agreement
 from gpurt.trt.engines import Built, EngineMaker
 from gpurt.trt.executor import TensorRtExecutor

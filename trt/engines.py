@@ -13,11 +13,11 @@ import onnx_ir as ir
 from google.protobuf.message import EncodeError
 
 from gpurt.device import Device
-from gpurt.errors import Error
 from gpurt.graph.dims import Dim
 from gpurt.graph.extract import extract
 from gpurt.graph.facts import BFLOAT16, FLOAT16, facts
-from gpurt.specs import Profile
+from gpurt.support.errors import Error
+from gpurt.support.specs import Profile
 from gpurt.trt import attention
 from gpurt.trt.builder import Network, Recipe
 from gpurt.trt.cache import EngineFolder, UserCache

@@ -6,10 +6,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from gpurt.errors import Error
-from gpurt.graph.arithmetic import compile_dims
 from gpurt.graph.dims import Dim, Symbol
-from gpurt.plan.executors import Executor
+from gpurt.graph.shapes.arithmetic import compile_dims
+from gpurt.runtime.executors import Executor
+from gpurt.support.errors import Error
 from gpurt.trt.library import EngineError
 from gpurt.trt.ranges import Box, open_axes
 from gpurt.trt.report import BuildReport

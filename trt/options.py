@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from numbers import Integral
 
-from gpurt.errors import Error
+from gpurt.support.errors import Error
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import TypeAlias
 
 import onnx_ir as ir
 
-from gpurt.graph.arithmetic import compile_dims
 from gpurt.graph.dims import Atom, Dim, Expression, Symbol, atoms_in, evaluate, scaled, symbols_in
 from gpurt.graph.facts import facts
-from gpurt.specs import Profile
+from gpurt.graph.shapes.arithmetic import compile_dims
+from gpurt.support.specs import Profile
 
 Interval: TypeAlias = tuple[int, int]
 

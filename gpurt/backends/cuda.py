@@ -10,12 +10,12 @@ from gpurt.backends.cpu import host_step
 from gpurt.backends.fusion import Group, find_concatenations, find_groups, make_launches
 from gpurt.backends.offload import Offload, dense_before_engines, engine_call
 from gpurt.backends.placement import Where, place_nodes
-from gpurt.experiments import Experiment
 from gpurt.graph.collector import no_full_collections
 from gpurt.graph.facts import requirements, symbols_of
 from gpurt.graph.faults import attempting
 from gpurt.kernels_cuda.site import Scope, Storage, Target
 from gpurt.plan.steps import Plan, SizesStep, Step, Stretch, Task
+from gpurt.support.experiments import Experiment
 
 
 @no_full_collections()

@@ -12,8 +12,8 @@ import onnx_ir as ir
 
 from gpurt.backends import onnx_runtime_quantized as quantized
 from gpurt.device import Device
-from gpurt.errors import Error
 from gpurt.graph import standard
+from gpurt.support.errors import Error
 
 CUDA_PROVIDER, CUDA_MEMORY = "CUDAExecutionProvider", "cuda"
 _ERRORS_ONLY = 3

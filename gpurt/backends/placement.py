@@ -6,8 +6,8 @@ import onnx_ir as ir
 
 from gpurt.graph.edit import is_port, subgraphs
 from gpurt.graph.facts import Operation, facts, symbols_of
-from gpurt.graph.inference import has_exact_shapes
 from gpurt.graph.shape_rules import RULES
+from gpurt.graph.shapes.inference import has_exact_shapes
 from gpurt.kernels_cuda import expressions
 from gpurt.kernels_cuda.catalogue import all_launchers
 from gpurt.kernels_cuda.launcher import C_TYPES

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 import typer
 
-from gpurt.cli.bench import bench
-from gpurt.cli.calibrate import calibrate
-from gpurt.cli.compare import compare
-from gpurt.cli.doctor import doctor
-from gpurt.cli.export import export
-from gpurt.cli.inspect import inspect
-from gpurt.cli.run import run
-from gpurt.cli.serve import serve
-from gpurt.errors import Error
+from gpurt.cli.commands.bench import bench
+from gpurt.cli.commands.calibrate import calibrate
+from gpurt.cli.commands.compare import compare
+from gpurt.cli.commands.doctor import doctor
+from gpurt.cli.commands.export import export
+from gpurt.cli.commands.inspect import inspect
+from gpurt.cli.commands.run import run
+from gpurt.cli.commands.serve import serve
+from gpurt.support.errors import Error
 
 __all__ = ["main"]
 

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from gpurt.cli.options import assignments
-from gpurt.errors import Error
+from gpurt.support.errors import Error
 
 
 def read_inputs(arguments: Sequence[str] | None) -> dict[str, np.ndarray]:

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from gpurt.errors import Error
-from gpurt.specs import Profile
+from gpurt.support.errors import Error
+from gpurt.support.specs import Profile
 
 _RANGE = "NAME=MIN:OPT:MAX"
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.errors import Error
+from gpurt.support.errors import Error
 
 _DAMAGE = (ValueError, TypeError, SyntaxError, OverflowError, MemoryError, EOFError, tokenize.TokenError)
 

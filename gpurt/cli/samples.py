@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from gpurt.cli.options import assignments
-from gpurt.errors import Error
-from gpurt.specs import Profile, Spec
+from gpurt.support.errors import Error
+from gpurt.support.specs import Profile, Spec
 
 Shape = tuple[int, ...]
 

@@ -11,8 +11,8 @@ import numpy as np
 from gpurt.cli import samples
 from gpurt.cli.options import assignments
 from gpurt.cli.samples import Shape
-from gpurt.errors import Error
-from gpurt.specs import Profile, Spec
+from gpurt.support.errors import Error
+from gpurt.support.specs import Profile, Spec
 
 MOST_SIZES = 1000
 _SIZES_IN_A_RANGE = 8  # If it has no step.
@@ -72,7 +72,7 @@ class Sweep:
         # They import the runtime, which --help should not pay for.
         from gpurt.frontends import read_model
         from gpurt.model import declared_spec
-        from gpurt.passes.normalize import open_declared_sizes
+        from gpurt.passes.prepare.normalize import open_declared_sizes
 
         model = read_model(source)
         points = self.points(list(map(declared_spec, model.graph.inputs)), given)

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from gpurt.device import driver
 from gpurt.device.handles import Event
-from gpurt.errors import Error
+from gpurt.support.errors import Error
 
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
 

@@ -3,8 +3,8 @@
 import re
 
 from gpurt.device.device import Device, open_device
-from gpurt.errors import Error
-from gpurt.notices import say_once
+from gpurt.support.errors import Error
+from gpurt.support.notices import say_once
 
 _ASKED = "A GPU was asked for, but "  # How the device's errors start. With "auto", none was.
 

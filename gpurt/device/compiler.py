@@ -18,7 +18,7 @@ from gpurt.device import driver
 from gpurt.device.awaiting import WITHOUT_RESTRICT, with_wait
 from gpurt.device.cache import DiskCache
 from gpurt.device.source import KernelSource
-from gpurt.errors import Error
+from gpurt.support.errors import Error
 
 _PATIENCE_SECONDS = 1.0
 _INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)

@@ -11,7 +11,7 @@ from gpurt.device.arrays import Arrays
 from gpurt.device.driver import Context, check
 from gpurt.device.handles import Event, Graph, Kernel, Memory, PinnedMemory, Stream
 from gpurt.device.source import KernelSource
-from gpurt.errors import Error
+from gpurt.support.errors import Error
 
 MINIMUM_CAPABILITY = (7, 5)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from gpurt.errors import Error
+from gpurt.support.errors import Error
 
 api: Any = None  # `cuda.bindings.driver`, once `start` has succeeded.
 forked = False  # Whether this process is a fork of one that had started CUDA.

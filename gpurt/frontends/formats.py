@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
 
-from gpurt.errors import Error
+from gpurt.support.errors import Error
 
 EXPECTED = "an ONNX model or a Paddle program (.pdmodel, __model__ or .json)"
 LFS_POINTER = b"version https://git-lfs"

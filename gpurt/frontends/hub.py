@@ -3,10 +3,10 @@
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from gpurt.errors import Error
 from gpurt.frontends.formats import EXPECTED
 from gpurt.frontends.naming import MODEL_SUFFIXES, choose_model, is_model_name, listing, suffix_of
 from gpurt.frontends.weight_files import weight_files
+from gpurt.support.errors import Error
 
 SCHEME = "hf://"
 

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-from gpurt.errors import Error
 from gpurt.frontends import hub
 from gpurt.frontends.formats import EXPECTED, detect, map_file, reject_foreign
 from gpurt.frontends.naming import MODEL_SUFFIXES, choose_model, is_model_name, listing, suffix_of
+from gpurt.support.errors import Error
 
 
 def locate(source: str | os.PathLike[str]) -> Path:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from pathlib import PurePath, PurePosixPath
 
-from gpurt.errors import Error
+from gpurt.support.errors import Error
 
 # In order of preference, for a model that was saved in several formats under one prefix.
 MODEL_SUFFIXES = (".json", ".pdmodel", ".onnx")

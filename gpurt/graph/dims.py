@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
 from typing import TypeAlias
 
-from gpurt.graph import numbers
+from gpurt.graph.shapes import numbers
 
 Bounds: TypeAlias = tuple[float, float]
 _serials = itertools.count()

@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gpurt.graph.facts import constant
-from gpurt.graph.inference import has_exact_shapes, infer_node
+from gpurt.graph.shapes.inference import has_exact_shapes, infer_node
 
 ORIGIN = "origin"  # In a value's meta, if someone asks: the value of the model's file that it equals.
 

@@ -18,7 +18,7 @@ from onnx import helper, numpy_helper
 
 from gpurt.graph.dims import Atom, Dim, Expression, bounds
 from gpurt.graph.facts import INT64, Operation, constant, facts
-from gpurt.graph.inference import opset_of
+from gpurt.graph.shapes.inference import opset_of
 
 _IR_VERSION = 10
 # Writes a node as other ops. It is given the names of the node's inputs, and gives that of its one output.

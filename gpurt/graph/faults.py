@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gpurt.errors import Error
+from gpurt.support.errors import Error
 
 
 class UnforeseenError(Error):

@@ -1,6 +1,6 @@
 """How large a model may be. All lie far above real models, and keep a small file from taking the machine."""
 
-from gpurt.errors import Error
+from gpurt.support.errors import Error
 
 MOST_NODES = 200_000  # With those of subgraphs, and with each call of a function counted as its body.
 MOST_NESTING = 24  # Control flow within control flow.

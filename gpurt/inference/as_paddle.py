@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from gpurt.device import open_device
-from gpurt.errors import Error, MissingAttributeError
+from gpurt.support.errors import Error, MissingAttributeError
 
 _PADDLE_VERSION = "3.3.1"  # Whose names are offered. Programs choose their calls by it.
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from gpurt.build.settings import Settings
 from gpurt.device import open_device
 from gpurt.device.cache import caching_in
-from gpurt.errors import Error
 from gpurt.frontends import locate, read_located, read_model, read_parts
 from gpurt.graph.levels import is_quantized
 from gpurt.inference.calibrating import TableRecorder
@@ -16,9 +16,9 @@ from gpurt.inference.config import Choices
 from gpurt.inference.enums import PrecisionType
 from gpurt.inference.op_names import onnx_ops
 from gpurt.model import Model, load_file
-from gpurt.notices import say_once
-from gpurt.options import Settings
-from gpurt.specs import Profile
+from gpurt.support.errors import Error
+from gpurt.support.notices import say_once
+from gpurt.support.specs import Profile
 from gpurt.trt import TensorRtOptions, shape_ranges
 
 _PRECISIONS = {PrecisionType.Half: "fp16", PrecisionType.Bfloat16: "bf16"}

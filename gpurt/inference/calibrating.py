@@ -9,10 +9,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from gpurt.calibration.observer import Observer
-from gpurt.calibration_table import DEFAULT_METHOD, DEFAULT_PERCENTILE, Calibration
-from gpurt.errors import Error
 from gpurt.inference.config import Choices
+from gpurt.support.calibration_table import DEFAULT_METHOD, DEFAULT_PERCENTILE, Calibration
+from gpurt.support.errors import Error
+from gpurt.tools.calibration.observer import Observer
 
 _log = logging.getLogger("gpurt")
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
-from gpurt.errors import Error
 from gpurt.inference.enums import PrecisionType, member
 from gpurt.inference.inert import PassBuilder, add_inert_methods
-from gpurt.specs import Profile
+from gpurt.support.errors import Error
+from gpurt.support.specs import Profile
 
 Path = str | os.PathLike[str]
 Shapes = Mapping[str, Sequence[int]]

@@ -6,7 +6,7 @@ from typing import TypeVar
 import ml_dtypes
 import numpy as np
 
-from gpurt.errors import Error
+from gpurt.support.errors import Error
 
 Member = TypeVar("Member", bound=IntEnum)
 

@@ -6,9 +6,9 @@ from collections.abc import Set
 from pathlib import Path
 from typing import Any
 
-from gpurt.errors import Error
 from gpurt.inference.enums import NUMPY_TYPES, DataType, PlaceType, PrecisionType, member
-from gpurt.notices import say_once
+from gpurt.support.errors import Error
+from gpurt.support.notices import say_once
 
 _TENSORRT_PACKAGES = (
     *("tensorrt", "tensorrt-cu13", "tensorrt-cu12"),

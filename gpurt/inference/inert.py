@@ -6,7 +6,7 @@ They are tables, which also give the rows of the manual.
 from collections.abc import Callable
 from typing import Any
 
-from gpurt.errors import Error
+from gpurt.support.errors import Error
 
 # Why they do nothing; then each setter, with the getter that reports whether it was called.
 NO_OPS: dict[str, dict[str, str | None]] = {

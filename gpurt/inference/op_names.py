@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from gpurt import numpy_ops
-from gpurt.notices import say_once
+from gpurt.support.notices import say_once
 
 _POOLS = ("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
 _RENAMED: dict[str, tuple[str, ...]] = {

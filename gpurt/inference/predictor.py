@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from gpurt.device import is_device_array
-from gpurt.errors import Error
 from gpurt.graph.facts import FLOAT32
 from gpurt.inference.building import build_model
 from gpurt.inference.config import Config
@@ -18,7 +17,8 @@ from gpurt.inference.enums import DataType
 from gpurt.inference.memory import GpuMemory
 from gpurt.inference.tensor import Tensor, open_sizes_as_minus_one
 from gpurt.model import HALF_TYPES
-from gpurt.specs import Spec
+from gpurt.support.errors import Error
+from gpurt.support.specs import Spec
 from gpurt.trt.shape_ranges import RangeRecorder
 
 Hook = Callable[[str, str, Any], None]

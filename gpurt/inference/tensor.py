@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from gpurt.device import is_device_array
-from gpurt.errors import Error
 from gpurt.inference.enums import NUMPY_TYPES, DataType, PlaceType, member
 from gpurt.inference.memory import GpuMemory
-from gpurt.inputs import host_array, host_view
-from gpurt.specs import Spec
+from gpurt.runtime.inputs import host_array, host_view
+from gpurt.support.errors import Error
+from gpurt.support.specs import Spec
 
 
 def open_sizes_as_minus_one(spec: Spec) -> list[int]:

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from gpurt.graph.inference import opset_of
+from gpurt.graph.shapes.inference import opset_of
 
 
 def _evaluator(node: ir.Node) -> Any:

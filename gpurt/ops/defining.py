@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
+from gpurt.build.settings import Settings
 from gpurt.compiled import Compiled
-from gpurt.errors import Error
 from gpurt.graph.facts import BFLOAT16, content
-from gpurt.options import Settings
+from gpurt.support.errors import Error
 from gpurt.tracing import Traced
 from gpurt.tracing.array import as_python, lift, trace_of
 from gpurt.tracing.trace import refusal

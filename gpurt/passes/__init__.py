@@ -7,31 +7,23 @@ from typing import Literal, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from gpurt.calibration_table import Calibration
 from gpurt.graph.collector import no_full_collections
 from gpurt.graph.copying import copy_graph
 from gpurt.graph.edit import is_port, replace, walk
 from gpurt.graph.facts import Operation
 from gpurt.graph.faults import attempting
-from gpurt.graph.inference import OPSET, declare_inputs, infer
-from gpurt.passes.check_ops import check_ops
-from gpurt.passes.choose_layout import choose_layout
-from gpurt.passes.decompose import decompose
-from gpurt.passes.draw_in_kernels import draw_in_kernels
-from gpurt.passes.extend_concatenations import extend_concatenations
-from gpurt.passes.fold_constants import UNFOLDED, fold_constants
-from gpurt.passes.fold_into_convolution import fold_into_convolution
-from gpurt.passes.fuse_across_views import fuse_across_views
-from gpurt.passes.fuse_attention import fuse_attention
-from gpurt.passes.fuse_gelu import fuse_gelu
-from gpurt.passes.fuse_layer_norm import fuse_layer_norm
-from gpurt.passes.integer_products import hold_quantized_weights, make_integer_products
-from gpurt.passes.lower_precision import lower_precision
-from gpurt.passes.merge_duplicates import merge_duplicates
-from gpurt.passes.merge_projections import merge_projections
-from gpurt.passes.narrow_inputs import narrow_inputs
-from gpurt.passes.normalize import normalize
-from gpurt.passes.quantize import (
+from gpurt.graph.shapes.inference import OPSET, declare_inputs, infer
+from gpurt.passes.fusion.fold_into_convolution import fold_into_convolution
+from gpurt.passes.fusion.fuse_across_views import fuse_across_views
+from gpurt.passes.fusion.fuse_attention import fuse_attention
+from gpurt.passes.fusion.fuse_gelu import fuse_gelu
+from gpurt.passes.fusion.fuse_layer_norm import fuse_layer_norm
+from gpurt.passes.fusion.merge_projections import merge_projections
+from gpurt.passes.layout.choose_layout import choose_layout
+from gpurt.passes.layout.extend_concatenations import extend_concatenations
+from gpurt.passes.precision.integer_gemms import hold_quantized_weights, make_integer_products
+from gpurt.passes.precision.lower_precision import lower_precision
+from gpurt.passes.precision.quantize import (
     Weights,
     check_table,
     name_layers,
@@ -40,10 +32,18 @@ from gpurt.passes.quantize import (
     quantize_shortcuts,
     quantize_weights,
 )
-from gpurt.passes.remove_unused import remove_unused
-from gpurt.passes.see_through_ranges import see_through_ranges
-from gpurt.passes.spell_integer_ops import spell_integer_ops
-from gpurt.passes.tie_sizes import tie_sizes
+from gpurt.passes.precision.spell_integer_ops import spell_integer_ops
+from gpurt.passes.prepare.check_ops import check_ops
+from gpurt.passes.prepare.narrow_inputs import narrow_inputs
+from gpurt.passes.prepare.normalize import normalize
+from gpurt.passes.prepare.tie_sizes import tie_sizes
+from gpurt.passes.simplify.decompose import decompose
+from gpurt.passes.simplify.draw_in_kernels import draw_in_kernels
+from gpurt.passes.simplify.fold_constants import UNFOLDED, fold_constants
+from gpurt.passes.simplify.merge_duplicates import merge_duplicates
+from gpurt.passes.simplify.remove_unused import remove_unused
+from gpurt.passes.simplify.see_through_ranges import see_through_ranges
+from gpurt.support.calibration_table import Calibration
 
 Reader: TypeAlias = Literal["native", "tensorrt", "file"]
 _BEFORE_QUANTIZING = (fold_constants, tie_sizes, narrow_inputs)

@@ -5,11 +5,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpurt.errors import Error
-from gpurt.graph.assumptions import Assumption, UnplannedSizeError
 from gpurt.graph.dims import Symbol, evaluate
 from gpurt.graph.facts import Requirement, facts
-from gpurt.graph.inference import describe
+from gpurt.graph.shapes.assumptions import Assumption, UnplannedSizeError
+from gpurt.graph.shapes.inference import describe
+from gpurt.support.errors import Error
 
 Sizes: TypeAlias = dict[Symbol, int]
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 from unittest import mock
 
-from gpurt.errors import Error
-from gpurt.serving.runner import Recipe
+from gpurt.support.errors import Error
+from gpurt.tools.serving.runner import Recipe
 
 
 def address_to_join() -> str | None:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpurt.errors import Error
 from gpurt.frontends.locate import locate
 from gpurt.ray import cluster
 from gpurt.ray.shipping import Shipment
-from gpurt.serving.columns import Columns
-from gpurt.serving.limits import as_count
-from gpurt.serving.runner import Recipe, Runner
+from gpurt.support.errors import Error
+from gpurt.tools.serving.columns import Columns
+from gpurt.tools.serving.limits import as_count
+from gpurt.tools.serving.runner import Recipe, Runner
 
 if TYPE_CHECKING:
     from ray.data import Dataset

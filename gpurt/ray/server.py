@@ -14,11 +14,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gpurt.device.choosing import find_device
-from gpurt.errors import Error
 from gpurt.ray import cluster
 from gpurt.ray.service import ServeReplicas, Service
 from gpurt.ray.shipping import Shipment
-from gpurt.serving.gateway import Gateway
+from gpurt.support.errors import Error
+from gpurt.tools.serving.gateway import Gateway
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _DRAIN_SECONDS = 20

@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpurt.device.choosing import find_device
-from gpurt.errors import Error
 from gpurt.frontends import hub
 from gpurt.frontends.locate import locate
 from gpurt.model import load
 from gpurt.ray import cluster
 from gpurt.ray.shipping import Shipment
-from gpurt.serving import protocol
-from gpurt.serving.bodies import RefusalError
-from gpurt.serving.gateway import Gateway
-from gpurt.serving.limits import Limits, as_count, check_name
-from gpurt.serving.outline import LOAD_OPTIONS, Arrays
-from gpurt.serving.runner import Recipe, Runner
+from gpurt.support.errors import Error
+from gpurt.tools.serving import protocol
+from gpurt.tools.serving.bodies import RefusalError
+from gpurt.tools.serving.gateway import Gateway
+from gpurt.tools.serving.limits import Limits, as_count, check_name
+from gpurt.tools.serving.outline import LOAD_OPTIONS, Arrays
+from gpurt.tools.serving.runner import Recipe, Runner
 
 if TYPE_CHECKING:
     from ray.serve import Application

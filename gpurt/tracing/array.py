@@ -13,12 +13,12 @@ import onnx_ir as ir
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from gpurt.device import is_device_array
-from gpurt.errors import MissingAttributeError
 from gpurt.graph.dims import Dim
 from gpurt.graph.edit import new_constant
 from gpurt.graph.facts import INT64, facts
+from gpurt.runtime.transfers import to_numpy
+from gpurt.support.errors import MissingAttributeError
 from gpurt.tracing.trace import Trace, refusal
-from gpurt.transfers import to_numpy
 
 if TYPE_CHECKING:
     from gpurt.model import Model

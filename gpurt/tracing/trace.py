@@ -9,12 +9,12 @@ import numpy as np
 import onnx_ir as ir
 
 from gpurt.device import Device
-from gpurt.errors import Error
 from gpurt.graph.copying import copy_into
 from gpurt.graph.dims import Dim, Symbol, evaluate, symbols_in
 from gpurt.graph.edit import new_constant
 from gpurt.graph.facts import INT64, Facts, facts
-from gpurt.graph.inference import OPSET, declare, infer_node
+from gpurt.graph.shapes.inference import OPSET, declare, infer_node
+from gpurt.support.errors import Error
 
 FIRST_OPSET = 23
 _LIBRARY_FOLDERS = (str(Path(__file__).parents[1]), str(Path(np.__file__).parent))

@@ -126,7 +126,7 @@ def test_a_package_simulates_it_too(net, tmp_path):
 
 
 def test_tensorrt_builds_it_whole(net, tmp_path, monkeypatch):
-    from gpurt.export import export_engines
+    from gpurt.tools.export import export_engines
 
     monkeypatch.setitem(sys.modules, "tensorrt", None)  # Full TensorRT would need a GPU.
     profile = {"x0": gpurt.Profile((1, 3, 8, 8), (1, 3, 8, 8), (2, 3, 16, 16))}

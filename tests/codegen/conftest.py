@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from gpurt.export import export_python
+from gpurt.tools.export import export_python
 from tests.cases.builder import Builder
 
 _serials = itertools.count()

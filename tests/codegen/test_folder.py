@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import gpurt
-from gpurt.codegen import package_name
-from gpurt.export import export_python
+from gpurt.tools.export import export_python
+from gpurt.tools.export.codegen import package_name
 
 
 def contents(folder):

@@ -11,8 +11,8 @@ import onnx
 import pytest
 
 from gpurt import numpy_ops
-from gpurt.codegen.operators import operators_source
-from gpurt.codegen.package import _new_excerpts
+from gpurt.tools.export.codegen.operators import operators_source
+from gpurt.tools.export.codegen.package import _new_excerpts
 from tests.cases.table import all_cases
 from tests.comparison import assert_all_match, reference_session
 

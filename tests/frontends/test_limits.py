@@ -13,7 +13,7 @@ from onnx import helper
 import gpurt
 from gpurt import onnx_backend
 from gpurt.frontends import read_model, read_paddle
-from gpurt.frontends.paddle.messages import ProgramDesc
+from gpurt.frontends.paddle.formats.messages import ProgramDesc
 from gpurt.graph import faults, limits
 from gpurt.graph.facts import constant
 from tests.cases.builder import Builder
@@ -171,7 +171,7 @@ def test_a_parameter_cannot_be_a_link_out_of_the_folder(paddle_cases, tmp_path):
 
 
 def test_folding_has_a_budget_for_the_whole_model(monkeypatch):
-    monkeypatch.setattr(sys.modules["gpurt.passes.fold_constants"], "_SPARE_BYTES", 1 << 20)
+    monkeypatch.setattr(sys.modules["gpurt.passes.simplify.fold_constants"], "_SPARE_BYTES", 1 << 20)
     g = Builder()
     model = g.model(g.Sum(g.input(1), *(g.Expand(float(index), [1 << 16]) for index in range(40))))
     arrays = [constant(value) for node in optimized(model) for value in node.inputs]

@@ -9,7 +9,7 @@ import pytest
 
 import gpurt
 from gpurt.frontends import read_model, read_paddle
-from gpurt.frontends.paddle.messages import ProgramDesc
+from gpurt.frontends.paddle.formats.messages import ProgramDesc
 from tests.frontends.oracle import assert_close, session
 from tests.frontends.paddle_cases import assert_loads_as_in_paddle, recorded_runs
 

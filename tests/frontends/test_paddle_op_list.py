@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from gpurt.frontends.paddle.registry import LOWERINGS
+from gpurt.frontends.paddle.lowering.registry import LOWERINGS
 
 MANUAL = Path(__file__).parents[2] / "docs/models.md"
 HEADER = "| Family | Ops |\n|---|---|\n"

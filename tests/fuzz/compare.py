@@ -11,10 +11,10 @@ import onnx
 from onnx import helper
 
 import gpurt
+from gpurt.build.settings import Settings
 from gpurt.device.choosing import find_device
 from gpurt.frontends import read_parts
 from gpurt.model import Model, optimize_with
-from gpurt.options import Settings
 from tests.comparison import reference_session
 from tests.fuzz.graphs import random_graph
 

@@ -22,7 +22,7 @@ import numpy as np
 import gpurt
 from gpurt import jit
 from gpurt.graph import faults, limits
-from gpurt.plan.binding import Binder
+from gpurt.runtime.binding import Binder
 from tests.fuzz.mutants import KINDS, make_mutant
 from tests.planning import plan_for_h100
 

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from gpurt.frontends.paddle.messages import ProgramDesc, Properties, TensorDesc
+from gpurt.frontends.paddle.formats.messages import ProgramDesc, Properties, TensorDesc
 
 INTEGERS = (0, 0, 1, 1, 2, 3, 4, 5, 7, 8, 9, 16, 65, -1, -1, -2, -7, 2**31 - 1, -(2**31), 2**40, 2**63 - 1, -(2**63))
 FLOATS = (0.0, -1.0, 0.5, 3.0, 1e-30, 1e30, math.inf, -math.inf, math.nan)

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpurt.graph import dims
-from gpurt.graph.arithmetic import compile_dims
+from gpurt.graph.shapes.arithmetic import compile_dims
 
 SYMBOLS = [dims.Symbol("a"), dims.Symbol("b"), dims.Symbol("element", is_element=True)]
 OPERATIONS = [

@@ -17,7 +17,7 @@ from gpurt import inference
 from gpurt.cli import main
 from gpurt.inference import Config, PrecisionType, inert
 from gpurt.inference.op_names import onnx_ops
-from gpurt.plan import executors
+from gpurt.runtime import executors
 from tests.inference.recognizer import assert_scores, line
 
 

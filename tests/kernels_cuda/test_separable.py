@@ -9,11 +9,11 @@ import pytest
 
 import gpurt
 from gpurt.backends import blocks
-from gpurt.experiments import Experiment
 from gpurt.kernels_cuda.separable_tiles import Tile
 from gpurt.plan import report
-from gpurt.plan.binding import Binder
-from gpurt.profiling import peaks
+from gpurt.runtime.binding import Binder
+from gpurt.support.experiments import Experiment
+from gpurt.tools.profiling import peaks
 from tests.cases.blocks import EMPTY, MANY, ONE_PIXEL, depthwise, inverted_residual, pointwise
 from tests.cases.convolution import conv
 from tests.cases.table import Case, all_cases

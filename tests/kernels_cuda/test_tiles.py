@@ -2,7 +2,7 @@
 
 from bench import tiles
 from gpurt.kernels_cuda.product import Tile
-from gpurt.profiling import peaks
+from gpurt.tools.profiling import peaks
 
 
 def test_a_sweep_runs_the_tiles_that_it_names(emulator, tmp_path, monkeypatch):

@@ -15,7 +15,8 @@ import pytest
 
 import gpurt
 from docs import generate
-from gpurt import custom, passes
+from gpurt import passes
+from gpurt.build import custom_ops as custom
 from gpurt.cli import main
 from gpurt.graph.shape_rules import RULES
 from gpurt.kernels_cuda import launcher

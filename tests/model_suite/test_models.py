@@ -16,7 +16,7 @@ from gpurt.backends import cpu
 from gpurt.frontends import read_model
 from gpurt.passes import optimize
 from gpurt.plan import report
-from gpurt.plan.executors import CpuExecutor
+from gpurt.runtime.executors import CpuExecutor
 from tests.comparison import TOLERANCES, cosine, reference_session
 from tests.model_suite.exporting import EXPORTERS, FOLDER, ExporterFailed, exported
 from tests.model_suite.networks import NETWORKS

@@ -7,7 +7,7 @@ from gpurt.backends import cpu, cuda
 from gpurt.frontends import read_parts
 from gpurt.passes import optimize
 from gpurt.plan import report
-from gpurt.plan.executors import CpuExecutor
+from gpurt.runtime.executors import CpuExecutor
 from tests.comparison import assert_matches, reference_session
 from tests.planning import H100
 

@@ -9,11 +9,12 @@ import onnx
 import pytest
 
 import gpurt
-from gpurt.plan import branches, hazards, loaded
-from gpurt.plan.binding import Binder
+from gpurt.plan import branches, hazards
 from gpurt.plan.branches import MOST_GROWTH, MOST_LANES, find_branches, with_own_workspaces
 from gpurt.plan.symbols import typical_sizes
 from gpurt.plan.tensors import Lifetime
+from gpurt.runtime import loaded
+from gpurt.runtime.binding import Binder
 from tests.cases.convolution import conv
 from tests.comparison import assert_all_match, reference_session
 from tests.planning import plan_for_h100

@@ -4,7 +4,7 @@ import itertools
 
 from gpurt.backends import cuda
 from gpurt.plan.arena import lifetimes
-from gpurt.plan.binding import Binder
+from gpurt.runtime.binding import Binder
 from tests.cases.builder import Builder
 from tests.passes.running import optimized
 from tests.planning import H100

@@ -1,7 +1,7 @@
 import pytest
 
 import gpurt
-from gpurt.experiments import VARIABLE, Experiment, chosen_experiments
+from gpurt.support.experiments import VARIABLE, Experiment, chosen_experiments
 
 
 @pytest.mark.parametrize(

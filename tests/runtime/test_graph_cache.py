@@ -9,9 +9,11 @@ import onnx
 import pytest
 
 import gpurt
-from gpurt import custom, graph_cache, inference, layer_file, model, passes
+from gpurt import inference, model, passes
 from gpurt.backends import cuda as cuda_backend
-from gpurt.frontends import read_model
+from gpurt.build import cache as graph_cache
+from gpurt.build import custom_ops as custom
+from gpurt.frontends import layer_file, read_model
 from gpurt.plan.steps import Stretch
 from tests.cases.table import all_cases
 from tests.comparison import assert_matches, reference_session

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpurt
-from gpurt.plan.interpreter import Interpreter
+from gpurt.runtime.interpreter import Interpreter
 from tests.comparison import assert_all_match, reference_session
 
 

@@ -5,7 +5,8 @@ import onnx
 import pytest
 
 import gpurt
-from gpurt.plan import context, report
+from gpurt.plan import report
+from gpurt.runtime import context
 from tests.cases import networks
 from tests.comparison import assert_matches
 

@@ -5,7 +5,7 @@ import onnx
 import onnx.parser
 
 import gpurt
-from gpurt.serving.runner import Recipe, Runner
+from gpurt.tools.serving.runner import Recipe, Runner
 from tests.comparison import reference_session
 
 # Ids above 7 are out of range. Both outputs are the same under padding of both inputs with 0.

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import gpurt
-from gpurt.serving.batcher import Batcher
-from gpurt.serving.runner import Recipe, Runner
+from gpurt.tools.serving.batcher import Batcher
+from gpurt.tools.serving.runner import Recipe, Runner
 from tests.serving.models import ENCODER, assert_same, encoder_inputs, reference, runner_for, save
 
 BOTH = {"pad": ["ids", "mask"], "buckets": [4, 16]}

@@ -18,7 +18,7 @@ from gpurt.cli import main
 from gpurt.frontends.locate import locate
 from gpurt.ray import cluster, shipping
 from gpurt.ray.service import ServeReplicas, Service
-from gpurt.serving.columns import Columns
+from gpurt.tools.serving.columns import Columns
 from tests.serving.models import ENCODER, assert_same, encoder_inputs, reference, runner_for, save
 
 

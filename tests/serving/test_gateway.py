@@ -16,8 +16,8 @@ import pytest
 import tritonclient.http as triton
 import uvicorn
 
-from gpurt.serving.gateway import Gateway
-from gpurt.serving.limits import Limits
+from gpurt.tools.serving.gateway import Gateway
+from gpurt.tools.serving.limits import Limits
 from tests.serving.clients import arrays_of, infer, metrics, send, triton_client
 from tests.serving.models import ENCODER, assert_same, encoder_inputs, reference, runner_for, save
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpurt.serving.runner import Recipe
+from gpurt.tools.serving.runner import Recipe
 from tests.cases.table import all_cases
 from tests.serving.models import assert_same, reference, runner_for, save
 

@@ -12,9 +12,9 @@ import onnx.parser
 import pytest
 
 import gpurt
-from gpurt import timing
 from gpurt.cli.sweeps import Sweep, profile_over
-from gpurt.specs import Spec
+from gpurt.support.specs import Spec
+from gpurt.tools.profiling import timing
 
 QUICK = ("model.onnx", "--device", "cpu", "--seconds", "0")
 PAIRS = """(float[n, w] x) => (float[n, ?, 2] y) <int64[3] to = {0, -1, 2}> {y = Reshape(x, to)}"""

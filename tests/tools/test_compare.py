@@ -11,9 +11,9 @@ import onnx
 import pytest
 
 import gpurt
-from gpurt.comparison import search
-from gpurt.comparison.distance import distance
 from gpurt.numpy_ops.registry import OPERATORS
+from gpurt.tools.comparison import search
+from gpurt.tools.comparison.distance import distance
 from tests.cases import networks
 from tests.cases.table import Case
 from tests.comparison import assert_matches, reference_session
@@ -105,7 +105,7 @@ def test_a_wrong_op_is_named_and_an_error_that_dies_out_is_not(command, save, mo
 
 
 def test_the_reference_is_not_fused_so_a_wrong_rewrite_shows(command, save, monkeypatch):
-    fuse_gelu = sys.modules["gpurt.passes.fuse_gelu"]
+    fuse_gelu = sys.modules["gpurt.passes.fusion.fuse_gelu"]
     apply = fuse_gelu.apply
     monkeypatch.setattr(fuse_gelu, "apply", lambda node, _, x, **attributes: apply(node, "Relu", x))
     found = json.loads(command("compare", *save(networks.text_encoder, n=1, s=4)[0], "--device=cpu", "--json").out)

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from gpurt.device import driver
-from gpurt.doctor import checks, examination
-from gpurt.doctor.finding import Finding
 from gpurt.numpy_ops.registry import OPERATORS
+from gpurt.tools.doctor import checks, examination
+from gpurt.tools.doctor.finding import Finding
 
 
 def check(name):

@@ -12,8 +12,8 @@ import pytest
 
 import gpurt
 from gpurt.device import open_device
-from gpurt.profiling import peaks, probes, recorder, roofline
-from gpurt.profiling.cost import Cost, task_cost
+from gpurt.tools.profiling import peaks, probes, recorder, roofline
+from gpurt.tools.profiling.cost import Cost, task_cost
 from tests.cases.table import Case
 from tests.comparison import assert_matches, reference_session
 from tests.emulator import compile_with_nvrtc

@@ -8,7 +8,7 @@ from gpurt.device import open_device
 from gpurt.frontends import read_model
 from gpurt.kernels_cuda.site import Target
 from gpurt.passes import optimize
-from gpurt.plan.executors import GpuExecutor
+from gpurt.runtime.executors import GpuExecutor
 from gpurt.trt import TensorRtOptions, build_engines, make_executor
 from tests.cases.table import Case
 from tests.comparison import assert_matches, reference_session

@@ -12,7 +12,7 @@ import pytest
 from gpurt.graph import dims
 from gpurt.graph.extract import extract
 from gpurt.graph.facts import INT64, Facts
-from gpurt.graph.inference import OPSET
+from gpurt.graph.shapes.inference import OPSET
 from gpurt.trt import TensorRtOptions
 from gpurt.trt.partition import Partition
 from gpurt.trt.ranges import Box

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from gpurt.errors import Error
+from gpurt.support.errors import Error
 
 
 class Rewriter:

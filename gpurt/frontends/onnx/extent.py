@@ -5,8 +5,8 @@ from graphlib import CycleError, TopologicalSorter
 
 import onnx
 
-from gpurt.errors import Error
 from gpurt.graph import limits
+from gpurt.support.errors import Error
 
 _Name = tuple[str, str, str]
 

@@ -7,7 +7,6 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 from onnx_ir.passes import common as passes
 
-from gpurt.errors import Error
 from gpurt.frontends import wire
 from gpurt.frontends.formats import map_file, read_file
 from gpurt.frontends.naming import listing
@@ -16,6 +15,7 @@ from gpurt.frontends.onnx.extent import require_within_limits
 from gpurt.frontends.onnx.upgrade import OLDEST_OPSET, upgrade
 from gpurt.graph.collector import no_full_collections
 from gpurt.graph.faults import attempting
+from gpurt.support.errors import Error
 
 _LARGEST_FILE = 2**31 - 1
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from gpurt.errors import Error
 from gpurt.frontends.confinement import stays_inside
 from gpurt.frontends.formats import LFS_POINTER, map_file, reject_foreign
 from gpurt.graph import limits
+from gpurt.support.errors import Error
 
 _DATA_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from gpurt.frontends.onnx.corrections import CORRECTIONS, Rewriter, constant_of, correct_softmax
 from gpurt.frontends.onnx.ranks import infer_ranks
-from gpurt.passes.check_form import check_node
+from gpurt.passes.prepare.check_form import check_node
 
 OLDEST_OPSET = 7
 OPSET = 23

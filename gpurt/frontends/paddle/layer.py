@@ -9,15 +9,15 @@ import numpy as np
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from gpurt.errors import Error
 from gpurt.frontends.formats import detect, map_file, reject_foreign
 from gpurt.frontends.naming import listing, suffix_of
-from gpurt.frontends.paddle.lower import lower, require_known_ops
-from gpurt.frontends.paddle.messages import Properties
-from gpurt.frontends.paddle.parameters import Parameters, read_combined
-from gpurt.frontends.paddle.program import Program
+from gpurt.frontends.paddle.formats.messages import Properties
+from gpurt.frontends.paddle.formats.parameters import Parameters, read_combined
+from gpurt.frontends.paddle.formats.program import Program
+from gpurt.frontends.paddle.lowering.lower import lower, require_known_ops
 from gpurt.frontends.paddle.reader import any_case, parse_program
 from gpurt.graph.faults import attempting
+from gpurt.support.errors import Error
 
 _PROPERTY_FIELDS = {1: "float", 2: "int", 3: "string", 6: "floats", 7: "ints", 8: "strings"}
 

@@ -5,17 +5,17 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from gpurt.errors import Error
 from gpurt.frontends.formats import Format, detect, identify, is_parameters, map_file
 from gpurt.frontends.naming import listing, match_name, parameter_names
-from gpurt.frontends.paddle.lower import lower, require_known_ops
-from gpurt.frontends.paddle.parameters import Parameters, read_combined, read_separate
-from gpurt.frontends.paddle.pir import read_pir
-from gpurt.frontends.paddle.program import Program
-from gpurt.frontends.paddle.program_desc import read_program_desc
+from gpurt.frontends.paddle.formats.parameters import Parameters, read_combined, read_separate
+from gpurt.frontends.paddle.formats.pir import read_pir
+from gpurt.frontends.paddle.formats.program import Program
+from gpurt.frontends.paddle.formats.program_desc import read_program_desc
+from gpurt.frontends.paddle.lowering.lower import lower, require_known_ops
 from gpurt.graph import limits
 from gpurt.graph.collector import no_full_collections
 from gpurt.graph.faults import attempting
+from gpurt.support.errors import Error
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 

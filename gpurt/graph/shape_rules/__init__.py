@@ -5,13 +5,13 @@ from gpurt.graph.shape_rules import (  # noqa: F401
     elementwise,
     encodings,
     movement,
-    products,
     reductions,
     sampling,
     scatter,
     spatial,
     spectra,
 )
+from gpurt.graph.shape_rules import matmul as products
 from gpurt.graph.shape_rules.elementwise import ELEMENTWISE
 from gpurt.graph.shape_rules.quantization import QUANTIZING
 from gpurt.graph.shape_rules.registry import RULES

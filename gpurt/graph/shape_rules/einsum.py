@@ -1,8 +1,8 @@
 """Einsum."""
 
 from gpurt.graph.dims import Dim
-from gpurt.graph.einsum import einsum_labels
 from gpurt.graph.facts import Facts, Operation
+from gpurt.graph.geometry.einsum import einsum_labels
 from gpurt.graph.shape_rules.registry import broadcast_shapes, result, rule
 
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from gpurt.graph.assumptions import assume
 from gpurt.graph.dims import (
     Dim,
     at_most,
@@ -20,8 +19,9 @@ from gpurt.graph.dims import (
     symbols_in,
 )
 from gpurt.graph.facts import INT64, Facts, Operation, UnknownError, from_front
+from gpurt.graph.geometry.slices import slice_cuts, split_cuts
 from gpurt.graph.shape_rules.registry import agreed, broadcast_shapes, result, rule
-from gpurt.graph.slices import slice_cuts, split_cuts
+from gpurt.graph.shapes.assumptions import assume
 
 
 def _as_size(operation: Operation, number: Dim) -> Dim:

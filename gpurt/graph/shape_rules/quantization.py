@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gpurt.graph.facts import FLOAT32, Facts, Operation, UnknownError
-from gpurt.graph.shape_rules.products import matmul
+from gpurt.graph.shape_rules.matmul import matmul
 from gpurt.graph.shape_rules.registry import require_shape, result, rule
 from gpurt.graph.shape_rules.spatial import convolution
 

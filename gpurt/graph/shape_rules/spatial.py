@@ -2,8 +2,8 @@
 
 from gpurt.graph.dims import Dim, at_most, equal, is_static, less, maximum, product, scaled
 from gpurt.graph.facts import INT64, Facts, Operation, UnknownError
+from gpurt.graph.geometry.windows import windows
 from gpurt.graph.shape_rules.registry import agreed, require_shape, result, rule
-from gpurt.graph.windows import windows
 
 
 def _output_sides(operation: Operation) -> list[Dim]:

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from gpurt.passes.contrib.products import rescaled
+from gpurt.passes.contrib.matmul import rescaled
 from gpurt.passes.contrib.spelling import Results, Speller, spelling
 
 _TO_THE_END = 2**63 - 1

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from gpurt.passes.contrib.products import rescaled
+from gpurt.passes.contrib.matmul import rescaled
 from gpurt.passes.contrib.spelling import Speller, spelling
 
 _SOFTMAX_OF_ONE_AXIS = 13  # Before this opset, it runs over all axes from the given one on.

@@ -2,9 +2,9 @@
 
 from onnx_ir import Value
 
-from gpurt.frontends.paddle.builder import END, Builder, Unsupported, rank
-from gpurt.frontends.paddle.layout import per_channel
-from gpurt.frontends.paddle.registry import choose, lowering
+from gpurt.frontends.paddle.lowering.builder import END, Builder, Unsupported, rank
+from gpurt.frontends.paddle.lowering.layout import per_channel
+from gpurt.frontends.paddle.lowering.registry import choose, lowering
 
 
 @lowering("relu6", any_rank=True)

@@ -7,9 +7,9 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType, Value
 
-from gpurt.frontends.paddle.builder import Builder, Integers, Unsupported, dtype_of, known, open_shape, rank
-from gpurt.frontends.paddle.registry import lowering
-from gpurt.frontends.paddle.scope import OPEN_RANK, Site
+from gpurt.frontends.paddle.lowering.builder import Builder, Integers, Unsupported, dtype_of, known, open_shape, rank
+from gpurt.frontends.paddle.lowering.registry import lowering
+from gpurt.frontends.paddle.lowering.scope import OPEN_RANK, Site
 
 # What Paddle's Python front end stores in a variable that the source had not yet assigned.
 _UNASSIGNED = np.float32(1.77113e27)

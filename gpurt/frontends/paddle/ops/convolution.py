@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from onnx_ir import Value
 
-from gpurt.frontends.paddle.builder import END, Builder, Integers, Unsupported, rank, size
-from gpurt.frontends.paddle.layout import channels_first, padding, restore_format, same_padding
-from gpurt.frontends.paddle.registry import lowering
+from gpurt.frontends.paddle.lowering.builder import END, Builder, Integers, Unsupported, rank, size
+from gpurt.frontends.paddle.lowering.layout import channels_first, padding, restore_format, same_padding
+from gpurt.frontends.paddle.lowering.registry import lowering
 
 
 def _kernel(filter: Value) -> list[int]:

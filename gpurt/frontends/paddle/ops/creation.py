@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from onnx_ir import DataType, Value
 
-from gpurt.frontends.paddle.builder import (
+from gpurt.frontends.paddle.lowering.builder import (
     SMALL,
     Builder,
     Integers,
@@ -17,7 +17,7 @@ from gpurt.frontends.paddle.builder import (
     open_shape,
     saturate,
 )
-from gpurt.frontends.paddle.registry import lowering
+from gpurt.frontends.paddle.lowering.registry import lowering
 
 
 def _fill(graph: Builder, shape: Integers, value: Scalar, dtype: DataType, text: str = "") -> Value:

@@ -2,10 +2,10 @@
 
 from onnx_ir import DataType, Value
 
-from gpurt.frontends.paddle.builder import Builder, dtype_of
-from gpurt.frontends.paddle.loops import repeat
+from gpurt.frontends.paddle.lowering.builder import Builder, dtype_of
+from gpurt.frontends.paddle.lowering.loops import repeat
+from gpurt.frontends.paddle.lowering.registry import lowering
 from gpurt.frontends.paddle.ops.shapes import flip
-from gpurt.frontends.paddle.registry import lowering
 
 
 @lowering("gather_tree")

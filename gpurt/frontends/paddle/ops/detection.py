@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from onnx_ir import DataType, Value
 
-from gpurt.frontends.paddle import boxes
-from gpurt.frontends.paddle.builder import Builder, Unsupported, dtype_of
-from gpurt.frontends.paddle.registry import choose, lowering
+from gpurt.frontends.paddle.lowering import boxes
+from gpurt.frontends.paddle.lowering.builder import Builder, Unsupported, dtype_of
+from gpurt.frontends.paddle.lowering.registry import choose, lowering
 
 
 def _width_and_height(graph: Builder, image: Value, dtype: DataType) -> Value:

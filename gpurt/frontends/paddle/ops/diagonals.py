@@ -3,8 +3,8 @@
 import numpy as np
 from onnx_ir import Value
 
-from gpurt.frontends.paddle.builder import Builder, positive_axis, rank
-from gpurt.frontends.paddle.registry import lowering
+from gpurt.frontends.paddle.lowering.builder import Builder, positive_axis, rank
+from gpurt.frontends.paddle.lowering.registry import lowering
 
 
 @lowering("diagonal")

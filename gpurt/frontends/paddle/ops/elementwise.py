@@ -5,9 +5,9 @@ import math
 import numpy as np
 from onnx_ir import DataType, Value
 
-from gpurt.frontends.paddle.builder import Builder, Scalar, Unsupported, dtype_of, known, rank, saturate
-from gpurt.frontends.paddle.registry import choose, lowering
-from gpurt.frontends.paddle.scope import Site
+from gpurt.frontends.paddle.lowering.builder import Builder, Scalar, Unsupported, dtype_of, known, rank, saturate
+from gpurt.frontends.paddle.lowering.registry import choose, lowering
+from gpurt.frontends.paddle.lowering.scope import Site
 
 _UNARY = {
     **{name: name.title() for name in ("abs", "ceil", "floor", "sign", "exp", "log", "sqrt", "reciprocal", "erf")},

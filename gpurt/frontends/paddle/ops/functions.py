@@ -4,8 +4,8 @@ import math
 
 from onnx_ir import DataType, Value
 
-from gpurt.frontends.paddle.builder import Builder, Scalar, dtype_of
-from gpurt.frontends.paddle.registry import lowering
+from gpurt.frontends.paddle.lowering.builder import Builder, Scalar, dtype_of
+from gpurt.frontends.paddle.lowering.registry import lowering
 
 
 @lowering("log2", any_rank=True)

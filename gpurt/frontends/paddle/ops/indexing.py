@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType, Value
 
-from gpurt.frontends.paddle.builder import (
+from gpurt.frontends.paddle.lowering.builder import (
     END,
     Builder,
     Integers,
@@ -17,9 +17,9 @@ from gpurt.frontends.paddle.builder import (
     positive_axis,
     rank,
 )
-from gpurt.frontends.paddle.loops import repeat
-from gpurt.frontends.paddle.registry import choose, lowering
-from gpurt.frontends.paddle.scope import Site
+from gpurt.frontends.paddle.lowering.loops import repeat
+from gpurt.frontends.paddle.lowering.registry import choose, lowering
+from gpurt.frontends.paddle.lowering.scope import Site
 
 _BOUNDS = {name: f"{name.title()}Tensor {name.title()}TensorList" for name in ("starts", "ends", "strides", "steps")}
 

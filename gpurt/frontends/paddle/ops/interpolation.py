@@ -6,10 +6,18 @@ from fractions import Fraction
 import numpy as np
 from onnx_ir import DataType, Value
 
-from gpurt.frontends.paddle.builder import Builder, Integers, Unsupported, known, known_integers, open_shape, rank
-from gpurt.frontends.paddle.layout import channels_first, restore_format
-from gpurt.frontends.paddle.registry import choose, lowering
-from gpurt.frontends.paddle.scope import Site
+from gpurt.frontends.paddle.lowering.builder import (
+    Builder,
+    Integers,
+    Unsupported,
+    known,
+    known_integers,
+    open_shape,
+    rank,
+)
+from gpurt.frontends.paddle.lowering.layout import channels_first, restore_format
+from gpurt.frontends.paddle.lowering.registry import choose, lowering
+from gpurt.frontends.paddle.lowering.scope import Site
 
 _MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 

@@ -2,9 +2,9 @@
 
 from onnx_ir import Value
 
-from gpurt.frontends.paddle.builder import Builder, dtype_of, open_shape, rank
-from gpurt.frontends.paddle.loops import repeat
-from gpurt.frontends.paddle.registry import lowering
+from gpurt.frontends.paddle.lowering.builder import Builder, dtype_of, open_shape, rank
+from gpurt.frontends.paddle.lowering.loops import repeat
+from gpurt.frontends.paddle.lowering.registry import lowering
 
 
 @lowering(

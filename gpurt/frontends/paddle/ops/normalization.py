@@ -2,9 +2,9 @@
 
 from onnx_ir import DataType, Value
 
-from gpurt.frontends.paddle.builder import Builder, Unsupported, dtype_of, rank
-from gpurt.frontends.paddle.layout import channels_first, per_channel, restore_format
-from gpurt.frontends.paddle.registry import lowering
+from gpurt.frontends.paddle.lowering.builder import Builder, Unsupported, dtype_of, rank
+from gpurt.frontends.paddle.lowering.layout import channels_first, per_channel, restore_format
+from gpurt.frontends.paddle.lowering.registry import lowering
 
 
 def _affine(graph: Builder, x: Value, scale: Value | None, bias: Value | None, dtype: DataType) -> list[Value]:

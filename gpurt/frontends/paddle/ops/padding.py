@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from onnx_ir import Value
 
-from gpurt.frontends.paddle.builder import Builder, Integers, Scalar, dtype_of, known
-from gpurt.frontends.paddle.layout import is_channels_last
-from gpurt.frontends.paddle.registry import choose, lowering
+from gpurt.frontends.paddle.lowering.builder import Builder, Integers, Scalar, dtype_of, known
+from gpurt.frontends.paddle.lowering.layout import is_channels_last
+from gpurt.frontends.paddle.lowering.registry import choose, lowering
 
 
 @lowering("pad")

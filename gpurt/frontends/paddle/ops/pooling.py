@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from onnx_ir import DataType, Value
 
-from gpurt.frontends.paddle.builder import Builder, Integers, Unsupported, dtype_of, known_integers, rank
-from gpurt.frontends.paddle.layout import channels_first, padding, restore_format, same_padding
-from gpurt.frontends.paddle.registry import choose, lowering
-from gpurt.frontends.paddle.scope import Site
+from gpurt.frontends.paddle.lowering.builder import Builder, Integers, Unsupported, dtype_of, known_integers, rank
+from gpurt.frontends.paddle.lowering.layout import channels_first, padding, restore_format, same_padding
+from gpurt.frontends.paddle.lowering.registry import choose, lowering
+from gpurt.frontends.paddle.lowering.scope import Site
 
 
 @lowering("pool2d pool3d", aliases={"kernel_size": "ksize"})

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from onnx_ir import Value
 
-from gpurt.frontends.paddle.builder import Builder, Unsupported, dtype_of, rank
+from gpurt.frontends.paddle.lowering.builder import Builder, Unsupported, dtype_of, rank
+from gpurt.frontends.paddle.lowering.registry import choose, lowering
+from gpurt.frontends.paddle.lowering.scope import Site
 from gpurt.frontends.paddle.ops.elementwise import round_half_away
-from gpurt.frontends.paddle.registry import choose, lowering
-from gpurt.frontends.paddle.scope import Site
 from gpurt.graph.levels import SIMULATES_LEVELS
 
 # The running statistics that training updates.

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from onnx_ir import DataType, Value
 
-from gpurt.frontends.paddle.builder import Builder, Unsupported, size
-from gpurt.frontends.paddle.registry import choose, lowering
+from gpurt.frontends.paddle.lowering.builder import Builder, Unsupported, size
+from gpurt.frontends.paddle.lowering.registry import choose, lowering
 
 # The ONNX op, and where each of its gates lies in Paddle's weights: LSTM's are i, f, c, o, and GRU's r, z, h.
 _CELLS = {"LSTM": ("LSTM", [0, 3, 1, 2]), "GRU": ("GRU", [1, 0, 2]), "RNN_TANH": ("RNN", [0]), "RNN_RELU": ("RNN", [0])}

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from onnx_ir import DataType, Value
 
-from gpurt.frontends.paddle.builder import Builder, Scalar, dtype_of, rank
-from gpurt.frontends.paddle.loops import repeat
-from gpurt.frontends.paddle.registry import lowering
+from gpurt.frontends.paddle.lowering.builder import Builder, Scalar, dtype_of, rank
+from gpurt.frontends.paddle.lowering.loops import repeat
+from gpurt.frontends.paddle.lowering.registry import lowering
 
 _REDUCTIONS = {
     "desc:reduce_sum pir:sum": "ReduceSum",

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType, Value
 
-from gpurt.frontends.paddle.builder import (
+from gpurt.frontends.paddle.lowering.builder import (
     END,
     Builder,
     Integers,
@@ -17,9 +17,9 @@ from gpurt.frontends.paddle.builder import (
     rank,
     size,
 )
-from gpurt.frontends.paddle.layout import channels_first, is_channels_last, restore_format
-from gpurt.frontends.paddle.registry import lowering
-from gpurt.frontends.paddle.scope import OPEN_RANK, Site
+from gpurt.frontends.paddle.lowering.layout import channels_first, is_channels_last, restore_format
+from gpurt.frontends.paddle.lowering.registry import lowering
+from gpurt.frontends.paddle.lowering.scope import OPEN_RANK, Site
 
 
 @lowering("shape")

@@ -5,11 +5,11 @@ import math
 import numpy as np
 from onnx_ir import DataType, Value
 
-from gpurt.frontends.paddle import boxes
-from gpurt.frontends.paddle.builder import END, Builder, Unsupported, dtype_of, rank
-from gpurt.frontends.paddle.loops import repeat
-from gpurt.frontends.paddle.registry import lowering
-from gpurt.frontends.paddle.scope import Site
+from gpurt.frontends.paddle.lowering import boxes
+from gpurt.frontends.paddle.lowering.builder import END, Builder, Unsupported, dtype_of, rank
+from gpurt.frontends.paddle.lowering.loops import repeat
+from gpurt.frontends.paddle.lowering.registry import lowering
+from gpurt.frontends.paddle.lowering.scope import Site
 
 
 def _best(graph: Builder, scores: Value, limit: int | Value) -> list[Value]:

@@ -1,0 +1,86 @@
+"""`gpurt compare`."""
+
+import json
+import math
+from typing import Annotated
+
+import typer
+
+import gpurt
+from gpurt.cli import files, options, samples
+from gpurt.cli.terminal import print_lines, working
+
+OUTPUTS_DIFFER = 3
+
+
+def compare(
+    source: options.ModelSource,
+    inputs: options.InputFiles = None,
+    shapes: options.Shapes = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "fp32",
+    backend: options.Backend = "native",
+    calibration: options.Calibration = None,
+    keep_fp32: options.KeepFp32 = None,
+    reference_device: Annotated[str, typer.Option(metavar="DEVICE", help="The device to compare with.")] = "cpu",
+    reference_precision: Annotated[str, typer.Option(metavar="PRECISION", help="Its precision.")] = "fp32",
+    reference_backend: Annotated[str, typer.Option(metavar="BACKEND", help="Its backend.")] = "native",
+    tolerance: Annotated[
+        float | None, typer.Option(metavar="ERROR", help="The relative error allowed. By default, the precision's.")
+    ] = None,
+    search: Annotated[bool, typer.Option(help="Look for layers to keep in float32.")] = True,
+    layers: Annotated[bool, typer.Option("--layers", help="List every layer's error.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Run a model in two ways, name the first layer that goes wrong, and find the layers to keep in float32.
+
+    On a CPU, fp16 and bf16 are simulated. It exits with 3 if the outputs differ.
+
+    \b
+    Examples:
+      gpurt compare model.onnx --input image=image.npy --precision fp16
+      gpurt compare model.onnx --shape image=1x3x64x64 --reference-backend onnxruntime
+    """
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        raise gpurt.Error(f"--tolerance takes a finite number of 0 or more, such as 0.01, but found {tolerance}.")
+    given, sizes = files.read_inputs(inputs), samples.parse_shapes(shapes)
+    # They import the runtime, which --help should not pay for.
+    from gpurt.build import settings as loading
+    from gpurt.frontends import read_model
+    from gpurt.model import declared_spec
+    from gpurt.tools.comparison import report, verdict
+    from gpurt.tools.comparison.sides import Side
+
+    loading.check_choices(precision, backend)
+    loading.check_choices(reference_precision, reference_backend)
+    model = read_model(source)
+    arrays = samples.complete(list(map(declared_spec, model.graph.inputs)), given, sizes)
+    loading.check_layer_names(kept := frozenset(keep_fp32 or ()), model)
+    del model
+    table = loading.as_calibration(calibration, "int8" if reference_precision == "int8" else precision)
+
+    def side(device: str, precision: str, backend: str, kept: frozenset[str], *, fuses: bool) -> Side:
+        settings = loading.Settings(
+            loading.device_for(device, backend),
+            precision,
+            backend,
+            [samples.profile_for(arrays)] if backend == "tensorrt" else [],
+            fuses=fuses,
+            fp32_layers=kept,
+            calibration=table if precision == "int8" else None,
+        )
+        return Side(source, settings)
+
+    subject = side(device, precision, backend, kept, fuses=True)
+    reference = side(reference_device, reference_precision, reference_backend, frozenset(), fuses=False)
+    for each in (subject, reference):
+        if each.precision != each.settings.precision:
+            raise gpurt.Error(f"{each.settings.precision} was asked for, but it would run as {each}. Choose another.")
+    tolerance = verdict.default_tolerance(subject, reference) if tolerance is None else tolerance
+    with working("Comparing") as announce:
+        found = verdict.compare(subject, reference, arrays, tolerance, searches=search, announce=announce)
+    if as_json:
+        print(json.dumps(report.as_json(subject, reference, found)))
+    else:
+        print_lines(report.lines(subject, reference, found, all_layers=layers, searched=search))
+    raise typer.Exit(0 if found.agrees else OUTPUTS_DIFFER)

@@ -1,6 +1,0 @@
-"""Writes a plan as a Python package that runs without gpurt."""
-
-from gpurt.codegen.folder import check_replaceable, package_name, replace_folder
-from gpurt.codegen.package import package_files
-
-__all__ = ["check_replaceable", "package_files", "package_name", "replace_folder"]

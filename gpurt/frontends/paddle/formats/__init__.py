@@ -1,0 +1,1 @@
+"""Reads Paddle's files into one form of program."""

@@ -1,0 +1,1 @@
+"""What ops' attributes mean for their axes. Shape rules and launchers share it."""

@@ -1,0 +1,1 @@
+"""Infers symbolic shapes, and compiles them to plain arithmetic."""

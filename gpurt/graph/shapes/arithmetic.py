@@ -1,0 +1,61 @@
+"""Compiles symbolic sizes to one straight-line Python function, so that a new size costs only arithmetic."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from gpurt.graph.dims import Atom, Dim, Expression, Symbol
+from gpurt.graph.shapes.numbers import scaled
+
+_TEMPLATES = {
+    "floor_div": "{0} // {1} if {1} else 0",
+    "min": "{0} if {0} < {1} else {1}",
+    "max": "{0} if {0} > {1} else {1}",
+    "less": "1 if {0} < {1} else 0",
+    "equal": "1 if {0} == {1} else 0",
+    "select": "{1} if {0} else {2}",
+    "scaled": "scaled({0}, {1} / {2})",
+}
+
+
+class Arithmetic:
+    """Appends to `lines` what each size needs, once."""
+
+    def __init__(self, symbols: Mapping[Symbol, str], lines: list[str]) -> None:
+        self._names: dict[Atom | Expression, str] = dict(symbols.items())
+        self._lines, self._first = lines, len(symbols)
+
+    def __call__(self, dim: Dim) -> str:
+        """A number, or the name of a variable."""
+        if not isinstance(dim, Expression):
+            return f"{dim:d}"
+        if dim.atom is not None:
+            return self._atom(dim.atom)
+        if dim not in self._names:
+            terms = [
+                " * ".join([f"{coefficient:d}"] * (coefficient != 1 or not atoms) + list(map(self._atom, atoms)))
+                for atoms, coefficient in dim.terms.items()
+            ]
+            self._assign(dim, " + ".join(terms).replace("+ -", "- "))
+        return self._names[dim]
+
+    def _atom(self, atom: Atom) -> str:
+        if atom not in self._names:
+            arguments = list(map(self, atom.arguments))
+            if atom.kind == "broadcast":
+                self._assign(atom, "".join(f"{each} if {each} != 1 else " for each in arguments) + "1")
+            else:
+                self._assign(atom, _TEMPLATES[atom.kind].format(*arguments))
+        return self._names[atom]
+
+    def _assign(self, key: Atom | Expression, code: str) -> None:
+        self._names[key] = f"n{len(self._names) - self._first}"
+        self._lines.append(f"{self._names[key]} = {code}")
+
+
+def compile_dims(symbols: Sequence[Symbol], dims: Sequence[Dim]) -> Callable[..., list[int]]:
+    """A function from the symbols' values to the dims' values. No name from a model reaches its source."""
+    names = {symbol: f"s{index}" for index, symbol in enumerate(symbols)}
+    lines = [f"def sizes({', '.join(names.values())}):"]
+    results = ", ".join(map(Arithmetic(names, lines), dims))
+    namespace: dict[str, Callable[..., list[int]]] = {}
+    exec("\n    ".join([*lines, f"return [{results}]"]), {"scaled": scaled}, namespace)
+    return namespace["sizes"]

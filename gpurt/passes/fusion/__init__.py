@@ -1,0 +1,1 @@
+"""Finds ops that one kernel can compute together."""

@@ -1,0 +1,1 @@
+"""Decides how tensors lie in a GPU's memory."""

@@ -1,0 +1,1 @@
+"""Moves layers to 16-bit floats or to integers."""

@@ -1,0 +1,87 @@
+"""Decides which open sizes of different inputs are one size.
+
+A shared name is not enough: exporters give "sequence" to an encoder's length and a decoder's, or to the new tokens
+and a mask that also covers the cache. Sizes are one if they share a name and some op sets them side by side.
+"""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import onnx_ir as ir
+
+from gpurt.graph.dims import Atom, Dim, Expression, Symbol, atoms_in
+from gpurt.graph.facts import facts, requirements
+from gpurt.graph.shapes.inference import declare_inputs
+from gpurt.passes.simplify.fold_constants import fold_constants
+
+_NAMES = "declared names"  # In the meta of a graph: the file's name for each size that was given another.
+_OWN_GRAPHS = "gpurt"  # Their producer. Rewrites have already relied on their names.
+
+
+def part_sizes(model: ir.Model) -> None:
+    """Gives each input's open sizes names of their own."""
+    declared = model.graph.meta[_NAMES] = {}
+    inputs = [value for value in model.graph.inputs if value.shape is not None]
+    taken = {str(size) for value in inputs for size in value.shape or ()}
+    earlier: set[str] = set()
+    for value in inputs if model.producer_name != _OWN_GRAPHS else ():
+        names = dict.fromkeys(size.value for size in value.shape or () if not isinstance(size, int) and size.value)
+        own = {}
+        for name in earlier.intersection(names):
+            own[name] = f"{name} of {value.name}"
+            while own[name] in taken:
+                own[name] += "'"
+            taken.add(own[name])
+            declared[own[name]] = name
+        earlier.update(names)
+        _rename(value, own)
+
+
+def tie_sizes(graph: ir.Graph) -> None:
+    """Each tie simplifies shapes, which may bring further sizes side by side."""
+    declared = graph.meta.get(_NAMES, {})
+    while declared and (ties := _ties(graph, declared)):
+        for value in graph.inputs:
+            _rename(value, ties)
+        declare_inputs(graph)
+        fold_constants(graph)
+
+
+def _rename(value: ir.Value, names: dict[str, str]) -> None:
+    if value.shape is not None and names:
+        value.shape = ir.Shape([size if isinstance(size, int) else names.get(str(size), size) for size in value.shape])
+
+
+def _ties(graph: ir.Graph, declared: dict[str, str]) -> dict[str, str]:
+    """The name that replaces each. An axis that shares its name within its input has no named symbol."""
+    sizes = (size for value in graph.inputs for size in facts(value).shape or ())
+    symbols = {size.atom for size in sizes if isinstance(size, Expression)}
+    ties: dict[str, str] = {}
+
+    def tied(name: str) -> str:
+        while name in ties:
+            name = ties[name]
+        return name
+
+    needs = (need.holds for node in graph for need in requirements(node))
+    for first, second in _side_by_side(list(dict.fromkeys(needs)), set()):
+        if {first, second} <= symbols and declared.get(first.name, first.name) == declared.get(
+            second.name, second.name
+        ):
+            kept, dropped = sorted((tied(first.name), tied(second.name)), key=lambda name: (name in declared, name))
+            if kept != dropped:
+                ties[dropped] = kept
+    return {name: tied(name) for name in ties}
+
+
+def _side_by_side(dims: list[Dim], seen: set[Atom]) -> Iterator[tuple[Symbol, Symbol]]:
+    for atom in (atom for dim in dims for atom in atoms_in(dim)):
+        if atom in seen:
+            continue
+        seen.add(atom)
+        for a, b in combinations(atom.arguments, 2) if atom.kind in ("equal", "broadcast") else ():
+            terms = difference.terms if isinstance(difference := a - b, Expression) else {}
+            match list(terms):
+                case [(Symbol() as first,), (Symbol() as second,)] if not sum(terms.values()):
+                    yield first, second
+        yield from _side_by_side(list(atom.arguments), seen)

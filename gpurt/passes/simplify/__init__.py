@@ -1,0 +1,1 @@
+"""Leaves fewer ops, and plainer ones."""

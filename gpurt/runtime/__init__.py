@@ -1,0 +1,1 @@
+"""Runs a plan: contexts, binding, replay, inputs and outputs."""

@@ -1,0 +1,186 @@
+"""A call from checked inputs to outputs that the caller owns, on the CPU or on a GPU."""
+
+import contextlib
+import queue
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from gpurt.device import Device
+from gpurt.graph.dims import Symbol
+from gpurt.graph.shapes.assumptions import UnplannedSizeError
+from gpurt.plan.arena import ALIGNMENT
+from gpurt.plan.report import describe_steps
+from gpurt.plan.steps import Plan
+from gpurt.plan.symbols import Sizes
+from gpurt.runtime.blas_threads import blas_limited_to
+from gpurt.runtime.context import Context
+from gpurt.runtime.interpreter import Interpreter
+from gpurt.runtime.loaded import LoadedPlan
+from gpurt.runtime.replay import find_replay
+from gpurt.runtime.values import DeviceValue
+from gpurt.support.errors import Error
+
+MOST_CONTEXTS = 4  # Each has its own arena. Further callers wait for one.
+
+
+def owned(results: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
+    """Copies the results that are constants, or views of an input or of each other."""
+    taken = [array for each in inputs for array in (each if isinstance(each, list) else [each])]
+    taken = [array for array in taken if isinstance(array, np.ndarray)]
+    return [_own(result, taken) for result in results]
+
+
+def _own(result: Any, taken: list[np.ndarray]) -> Any:
+    """Not a closure: a recursive one is a cycle, which would keep `taken` alive until the collector ran."""
+    if result is None or isinstance(result, list):
+        return result and [_own(item, taken) for item in result]
+    array = np.asarray(result)
+    usable = array.flags.writeable and array.flags.c_contiguous
+    if not usable or any(np.may_share_memory(array, other) for other in taken):
+        try:
+            array = array.copy()
+        except MemoryError as error:  # Until now it may have been a broadcast view.
+            raise Error(
+                f"There is not enough memory for an output of shape {list(array.shape)}. Check the sizes given."
+            ) from error
+    taken.append(array)
+    return array
+
+
+class Executor(Protocol):
+    def run(self, inputs: Sequence[Any], *, on_device: bool = False, in_place: bool = False) -> list[Any]:
+        """With `on_device`, the inputs that are not NumPy's are dense CuPy arrays, and so are all the outputs.
+
+        With `in_place`, the caller will pass the same arrays again, so kernels read them where they lie.
+        """
+
+    def shrink(self) -> int:
+        """Gives back the memory that only calls need, and says how many bytes that was."""
+
+    def describe(self) -> Iterable[str]:
+        """Lines for `explain()`."""
+
+
+class CpuExecutor:
+    def __init__(self, plan: Plan, threads: int | None = None) -> None:
+        self._plan, self._threads = plan, threads
+        self._interpreter = Interpreter(plan)
+
+    def run(self, inputs: Sequence[Any], *, on_device: bool = False, in_place: bool = False) -> list[Any]:
+        with contextlib.nullcontext() if self._threads is None else blas_limited_to(self._threads):
+            return owned(self._interpreter.run(inputs, {}, None), inputs)
+
+    def shrink(self) -> int:
+        return 0  # Nothing is kept between calls.
+
+    def describe(self) -> Iterable[str]:
+        return describe_steps(self._plan)
+
+
+class GpuExecutor:
+    def __init__(
+        self,
+        plan: Plan,
+        device: Device,
+        preferred: Mapping[Symbol, int],
+        *largest: Sizes,
+        host_plan: Callable[[], Plan] | None = None,
+    ) -> None:
+        """`host_plan` gives a plan that assumes nothing of sizes, for those that `plan` was not made for."""
+        self._plan, self._device, self._host_plan = plan, device, host_plan
+        self._interpreter = Interpreter(plan)
+        self.loaded = LoadedPlan(plan, device, preferred)
+        self._replay = find_replay(plan, self.loaded.binders)
+        self._permits: queue.SimpleQueue[int] = queue.SimpleQueue()  # A Semaphore, being Python, is much slower.
+        for permit in range(MOST_CONTEXTS):
+            self._permits.put(permit)
+        self._reserved = max(
+            (
+                binder.arena_bytes(sizes)
+                for sizes in largest
+                for binder in self.loaded.binders.values()
+                if sizes.keys() >= set(binder.symbols)
+            ),
+            default=0,
+        )
+        with device.activate():
+            self._idle = [self._new_context()]
+
+    def _new_context(self) -> Context:
+        context = Context(self.loaded)
+        context.reserve(self._reserved)
+        return context
+
+    def shrink(self) -> int:
+        """Contexts in use stay. Later calls start from an empty arena, whatever the profiles say."""
+        self._reserved = freed = 0
+        with contextlib.suppress(IndexError):
+            while True:
+                freed += self._idle.pop().nbytes
+        return freed
+
+    def describe(self) -> Iterable[str]:
+        return describe_steps(self._plan)
+
+    def run(self, inputs: Sequence[Any], *, on_device: bool = False, in_place: bool = False) -> list[Any]:
+        permit = self._permits.get()
+        try:
+            with self._device.activate():
+                return self._run_in_a_context(inputs, on_device, in_place)
+        finally:
+            self._permits.put(permit)
+
+    def _run_in_a_context(self, inputs: Sequence[Any], on_device: bool, in_place: bool) -> list[Any]:
+        try:
+            context = self._idle.pop()
+        except IndexError:
+            context = self._new_context()
+        try:
+            context.begin(self._device.arrays.current_stream() if on_device else None)
+            try:
+                if not on_device:
+                    return owned(self._interpret(inputs, context), inputs)
+                if self._replay and not self._interpreter.is_observed() and all(map(self._device.arrays.owns, inputs)):
+                    outputs = context.replay(self._replay, inputs, in_place=in_place)
+                    if outputs is not None:
+                        return outputs
+                return self._run_on_device(context, inputs, in_place)
+            finally:
+                context.end()
+        finally:
+            self._idle.append(context)
+
+    def _interpret(self, inputs: Sequence[Any], context: Context) -> list[Any]:
+        try:
+            return self._interpreter.run(inputs, {}, context)
+        except UnplannedSizeError:
+            if self._host_plan is None:
+                raise
+        arrays = [np.asarray(each) if isinstance(each, DeviceValue) else each for each in inputs]
+        return Interpreter(self._host_plan()).run(arrays, {}, None)
+
+    def _run_on_device(self, context: Context, inputs: Sequence[Any], in_place: bool) -> list[Any]:
+        arrays = self._device.arrays
+
+        def as_value(array: Any) -> DeviceValue:
+            address = arrays.address(array)
+            stays = in_place and address % ALIGNMENT == 0
+            return DeviceValue(address, array.shape, array.dtype, context.download, array, stays)
+
+        values = [as_value(each) if arrays.owns(each) else each for each in inputs]
+
+        def deliver(result: Any) -> Any:
+            if result is None or isinstance(result, list):
+                return result and [deliver(item) for item in result]
+            if result.dtype.kind in "OSUT":
+                return result.copy()
+            array = arrays.empty(result.shape, result.dtype)
+            context.write(arrays.address(array), result)
+            return array
+
+        outputs = [deliver(result) for result in self._interpret(values, context)]
+        if any(isinstance(each, np.ndarray) for each in inputs):
+            context.wait()  # An array in pinned memory is read only when the stream gets to it.
+        return outputs

@@ -1,0 +1,66 @@
+"""What a plan keeps on a GPU for all its calls: kernels and weights. None of it changes after load."""
+
+from collections.abc import Mapping
+
+from gpurt.device import Device
+from gpurt.device.dependent import awaiting, has_dependent_launch
+from gpurt.graph.dims import Symbol, static
+from gpurt.plan.arena import aligned
+from gpurt.plan.branches import find_branches, with_own_workspaces
+from gpurt.plan.steps import Plan, Stretch
+from gpurt.plan.tensors import Buffer, Lifetime
+from gpurt.runtime.binding import Binder
+from gpurt.support.experiments import Experiment, chosen_experiments
+
+
+def pack(buffers: list[Buffer]) -> tuple[dict[Buffer, int], int]:
+    """Offsets for buffers of fixed size that lie one after another, and the total."""
+    offsets, total = {}, 0
+    for buffer in buffers:
+        offsets[buffer] = total
+        total += aligned(static(buffer.nbytes))
+    return offsets, total
+
+
+def _binders(plan: Plan, preferred: Mapping[Symbol, int], *, with_branches: bool) -> dict[Stretch, Binder]:
+    binders = {}
+    workspaces: dict[tuple[Buffer, int], Buffer] = {}
+    for stretch in plan.stretches:
+        branches = find_branches(stretch, preferred) if with_branches else None
+        spread = with_own_workspaces(stretch, branches.turns, workspaces) if branches else stretch
+        binders[stretch] = Binder(spread, preferred, branches)
+    return binders
+
+
+class LoadedPlan:
+    def __init__(self, plan: Plan, device: Device, preferred: Mapping[Symbol, int]) -> None:
+        self.device = device
+        experiments = chosen_experiments()
+        self.launches_dependently = Experiment.DEPENDENT_LAUNCH in experiments and has_dependent_launch(device)
+        self.binders = _binders(plan, preferred, with_branches=Experiment.BRANCHES in experiments)
+        stretches = [binder.stretch for binder in self.binders.values()]
+        self._buffers = list(dict.fromkeys(each for binder in self.binders.values() for each in binder.lasting_buffers))
+        with device.activate():
+            launches = [launch for stretch in stretches for launch in stretch.launches]
+            sources = [launch.kernel for launch in launches]
+            forms = awaiting(sources) if self.launches_dependently else sources
+            kernels = dict(zip(sources, device.load_kernels(forms), strict=True))
+            for launch in launches:
+                kernels[launch.kernel].reserve_shared(launch.shared_bytes)
+            self.kernels = {stretch: [kernels[launch.kernel] for launch in stretch.launches] for stretch in stretches}
+            self._upload_weights()
+
+    def buffers(self, lifetime: Lifetime) -> list[Buffer]:
+        return [buffer for buffer in self._buffers if buffer.lifetime is lifetime]
+
+    def _upload_weights(self) -> None:
+        weights = self.buffers(Lifetime.MODEL)
+        offsets, total = pack([buffer for buffer in weights if buffer.uploaded is None])
+        memory, stream = self.device.allocate(total), self.device.new_stream()
+        for buffer, offset in offsets.items():
+            assert buffer.data is not None
+            self.device.upload(memory.address + offset, buffer.data.ctypes.data, buffer.data.nbytes, stream.handle)
+        self.device.synchronize(stream.handle)
+        for buffer, offset in offsets.items():
+            buffer.data, buffer.uploaded = None, (memory, memory.address + offset)
+        self.addresses = {buffer: buffer.uploaded[1] for buffer in weights if buffer.uploaded is not None}

@@ -1,0 +1,65 @@
+"""Watching a call step by step, as the profiler and NVTX ranges do. Nothing watches an ordinary call."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
+from typing import Any, TypeAlias
+
+import onnx_ir as ir
+
+from gpurt.plan.steps import HostStep, Task
+from gpurt.plan.symbols import Sizes
+from gpurt.support.errors import Error
+
+# A task, and a function for each of its launches or engine calls that queues it.
+Pending: TypeAlias = tuple[Task, Sequence[Callable[[], None]]]
+
+
+def layer_names(nodes: Iterable[ir.Node]) -> list[str]:
+    """A pass gives the nodes that it adds the name of the one that they replace, so names repeat."""
+    return list(dict.fromkeys(node.name or node.op_type for node in nodes))
+
+
+class Observer:
+    """Runs each step inside an NVTX range, if NVTX is installed. Under an observer no graph is replayed."""
+
+    def __init__(self) -> None:
+        try:
+            import nvtx
+        except ImportError:
+            self._annotate = None
+        else:
+            self._annotate = nvtx.annotate
+
+    def run_on_host(self, step: HostStep, inputs: Sequence[Any], run: Callable[[], Sequence[Any]]) -> Sequence[Any]:
+        with self._range([step.node]):
+            return run()
+
+    def run_stretch(self, tasks: Sequence[Pending], sizes: Sizes, stream: int) -> None:
+        for pending in tasks:
+            self._queue(pending)
+
+    def _queue(self, pending: Pending) -> None:
+        task, calls = pending
+        with self._range(task.nodes, f"{task.label} for " if task.copied else ""):
+            for call in calls:
+                call()
+
+    def _range(self, nodes: Iterable[ir.Node], prefix: str = "") -> AbstractContextManager[object]:
+        if self._annotate is None:
+            return nullcontext()
+        name = prefix + ", ".join(layer_names(nodes))
+        return self._annotate(name.replace("\0", r"\0"), domain="gpurt")  # NVTX takes a C string.
+
+
+CURRENT: ContextVar[Observer | None] = ContextVar("observer", default=None)
+
+
+def from_environment() -> Observer | None:
+    if os.environ.get("GPURT_NVTX") != "1":
+        return None
+    observer = Observer()
+    if observer._annotate is None:
+        raise Error('GPURT_NVTX=1 needs the nvtx package. Unset it, or run: pip install "gpurt[profile]"')
+    return observer

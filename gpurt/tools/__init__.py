@@ -1,0 +1,1 @@
+"""What stands behind the subcommands. Each tool is a user of `gpurt.build`."""

@@ -1,0 +1,113 @@
+"""Writes each stretch of kernel launches as a function of its sizes, for `runtime/gpu.py` to run."""
+
+from gpurt.device.compiler import read_with_headers
+from gpurt.device.source import KernelSource
+from gpurt.graph.dims import Symbol, static
+from gpurt.graph.shapes.arithmetic import Arithmetic
+from gpurt.kernels_cuda.site import Target
+from gpurt.plan.steps import Argument, Stretch
+from gpurt.plan.tensors import Buffer, Lifetime, Tensor
+from gpurt.runtime.binding import Binder
+from gpurt.tools.export.codegen.literals import indented, listing, literal, tuple_of
+from gpurt.tools.export.codegen.weights import Weights
+
+_HEADER = '''"""The model's kernel launches: kernel, grid, threads, bytes of shared memory, and arguments."""
+
+from pathlib import Path
+
+from .device.source import KernelSource
+from .graph.shapes.numbers import scaled
+from .runtime.gpu import Gpu
+
+_SOURCES = Path(__file__).with_name("kernels")'''
+
+
+def portable_target(*, allows_tf32: bool) -> Target:
+    """What every GPU from Ampere on can run. The count of multiprocessors, an A100's, only tunes the grids."""
+    return Target((8, 0), 108, 99 << 10, allows_tf32)
+
+
+class Stretches:
+    def __init__(self, weights: Weights) -> None:
+        self._weights = weights
+        self._functions: list[str] = []
+        self._kernels: dict[KernelSource, int] = {}  # With the most shared memory of any launch.
+        self._lasting: dict[Buffer, str] = {}
+        self._uploaded: list[int] = []
+        self._workspace: list[int] = []
+        self._faults: list[str] = []
+
+    def add(self, stretch: Stretch) -> tuple[str, list[Symbol]]:
+        """Gives the function's name, and the symbols that it takes."""
+        binder = Binder(stretch, {})
+        symbols = {symbol: f"s{index}" for index, symbol in enumerate(binder.symbols)}
+        lines: list[str] = []
+        number = Arithmetic(symbols, lines)
+        for need in binder.checks.values():
+            message = f"{need.node.op_type} node {need.node.name!r} needs {need.need}"
+            lines.append(f"plan.require({number(need.holds)}, {literal(message)})")
+        places = {buffer: self._lasting_place(buffer) for buffer in binder.lasting_buffers}
+        for index, (buffer, below) in enumerate(zip(binder.arena_buffers, binder.placement.below, strict=True)):
+            places[buffer] = f"b{index}"
+            lines.append(f"b{index} = plan.buffer({', '.join([number(buffer.nbytes), *(f'b{i}' for i in below)])})")
+
+        def word(argument: Argument) -> str:
+            if not isinstance(argument, Tensor):
+                return "0" if argument is None else number(argument)
+            offset = number(argument.offset * argument.dtype.itemsize)
+            return places[argument.buffer] + ("" if offset == "0" else f" + {offset}")
+
+        def declare(kind: str, tensor: Tensor) -> None:
+            lines.append(f"plan.{kind}({word(tensor)}, {tensor.dtype.name!r}, {tuple_of(map(number, tensor.shape))})")
+
+        for tensor in stretch.inputs.values():
+            declare("input", tensor)
+        for launch in stretch.launches:
+            self._kernels[launch.kernel] = max(self._kernels.get(launch.kernel, 0), launch.shared_bytes)
+            grid, words = tuple_of(map(number, launch.grid)), tuple_of(map(word, launch.arguments))
+            when = "" if launch.when == 1 else f", when={number(launch.when)}"
+            kernel = list(self._kernels).index(launch.kernel)
+            lines.append(f"# {launch.kernel.function}: {launch.label!a}")
+            lines.append(f"plan.launch({kernel}, {grid}, {launch.threads:d}, {launch.shared_bytes:d}, {words}{when})")
+        for tensor in stretch.outputs.values():
+            declare("output", tensor)
+        name = f"stretch_{len(self._functions)}"
+        signature = f"def {name}({', '.join(['plan', *symbols.values()])}):"
+        self._functions.append("\n".join([signature, *indented(lines or ["pass"])]))
+        return name, binder.symbols
+
+    def _lasting_place(self, buffer: Buffer) -> str:
+        if buffer not in self._lasting:
+            if buffer.lifetime is Lifetime.MODEL:
+                assert buffer.data is not None
+                self._uploaded.append(self._weights.add(buffer.data))
+                self._lasting[buffer] = f"plan.weight[{self._uploaded[-1]}]"
+            elif buffer.lifetime is Lifetime.CONTEXT:
+                self._lasting[buffer] = f"plan.workspace[{len(self._workspace)}]"
+                self._workspace.append(static(buffer.nbytes))
+            else:
+                self._lasting[buffer] = f"plan.fault[{len(self._faults)}]"
+                self._faults.append(buffer.message)
+        return self._lasting[buffer]
+
+    def files(self, target: Target) -> dict[str, str]:
+        """The launches, and the CUDA files that they need."""
+        files: dict[str, str] = {}
+        for path in {kernel.file for kernel in self._kernels}:
+            files |= {f"kernels/{name}": text for name, text in read_with_headers(path).items()}
+        tables = [
+            listing("KERNELS", (_kernel_row(kernel, shared) for kernel, shared in self._kernels.items())),
+            f"UPLOADED = {literal(self._uploaded)}",
+            f"WORKSPACE_BYTES = {literal(self._workspace)}",
+            listing("FAULTS", map(literal, self._faults)),
+        ]
+        opening = (
+            "def open_gpu(w):\n"
+            f"    return Gpu(KERNELS, {{i: w[i] for i in UPLOADED}}, WORKSPACE_BYTES, FAULTS, {target.capability})\n"
+        )
+        return files | {"launches.py": "\n\n\n".join([_HEADER, *self._functions, "\n".join(tables), opening])}
+
+
+def _kernel_row(kernel: KernelSource, shared_bytes: int) -> str:
+    text = "".join(f"        {literal(line)}\n" for line in kernel.definitions.splitlines(keepends=True))
+    return f"(KernelSource(_SOURCES / {kernel.file.name!r}, {kernel.function!r}, (\n{text}    )), {shared_bytes:d})"

@@ -1,0 +1,50 @@
+"""A survey as lines for a terminal."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+
+from gpurt.tools.inspection.layers import RUNNERS, Layer
+from gpurt.tools.inspection.survey import Survey
+
+_NAMES_SHOWN = 3
+
+
+def summary(found: Survey) -> Iterator[str]:
+    yield found.source + (f", written by {found.producer!r}" if found.producer else "")
+    for title, ports in (("Inputs", found.inputs), ("Outputs", found.outputs)):
+        yield from ("", f"{title}:", *(f"  {spec}" for spec in ports))
+    yield from ("", "Weights:" if found.weights else "No weights.")
+    for dtype, each in found.weights.items():
+        yield f"  {dtype}: {each.tensors:,} tensors, {each.elements:,} elements, {each.bytes / 1e6:,.2f} MB"
+    yield from ("", f"Ops ({sum(found.ops.values()):,}):", f"  {_counted(found.ops)}", "")
+    if found.problem is not None:
+        yield f"It does not load. {found.problem}"
+        return
+    yield f"On {found.device}, with the {found.backend} backend in {found.precision}, once optimised:"
+    groups: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    reasons: dict[tuple[str, str], list[Layer]] = defaultdict(list)
+    for layer in found.layers:
+        if layer.runner != "port":
+            groups[_runner(layer), layer.precision * (layer.runner != "sizes")][layer.op] += 1
+        if layer.reason:
+            reasons[layer.op, layer.reason].append(layer)
+    for (runner, precision), ops in sorted(groups.items()):
+        yield f"  {runner}{', ' * bool(precision)}{precision}: {_counted(ops)}"
+    yield from ("", "Fallbacks:" if reasons else "No fallbacks.")
+    for (op, reason), layers in reasons.items():
+        names = ", ".join(repr(layer.name) for layer in layers[:_NAMES_SHOWN])
+        more = f" and {len(layers) - _NAMES_SHOWN} more" if len(layers) > _NAMES_SHOWN else ""
+        yield f"  {len(layers)} x {op} ({names}{more}): {reason}"
+
+
+def listing(found: Survey) -> Iterator[str]:
+    for layer in found.layers:
+        yield f"  {layer.op:<22} {_runner(layer):<22} {layer.precision:<8} {layer.name!r}"
+
+
+def _runner(layer: Layer) -> str:
+    return RUNNERS[layer.runner] + ("" if layer.engine is None else f" engine {layer.engine}")
+
+
+def _counted(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} x {name}" for name, count in Counter(counts).most_common())

@@ -1,0 +1,130 @@
+"""The HTTP routes of the Open Inference Protocol, in front of whatever runs the batches."""
+
+import asyncio
+import json
+import logging
+import re
+import time
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from typing import Any, Protocol, TypeVar
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from gpurt.support.errors import Error
+from gpurt.tools.serving import bodies, metrics, protocol
+from gpurt.tools.serving.batcher import Batcher
+from gpurt.tools.serving.bodies import RefusalError
+from gpurt.tools.serving.limits import Limits
+from gpurt.tools.serving.outline import Arrays
+from gpurt.tools.serving.runner import Recipe
+
+_MODEL_ROUTE = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(/ready|/infer|)")
+_SERVER_ROUTES = ("/v2", "/v2/health/live", "/v2/health/ready", "/metrics")
+_HEADER_LENGTH = "Inference-Header-Content-Length"
+_SMALL = 1 << 14  # Bytes that take less time to convert than a thread takes to wake.
+_Result = TypeVar("_Result")
+
+
+class Replicas(Protocol):
+    slots: int  # How many batches they take at once.
+
+    async def run(self, requests: list[Arrays]) -> Sequence[Arrays | Exception]: ...
+
+    async def is_ready(self) -> bool: ...
+
+
+def _json(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(json.dumps(content), status, headers, "application/json")
+
+
+async def _convert(size: int, function: Callable[[], _Result]) -> _Result:
+    return function() if size <= _SMALL else await asyncio.to_thread(function)
+
+
+class Gateway:
+    """An ASGI application."""
+
+    def __init__(self, name: str, recipe: Recipe, limits: Limits, replicas: Replicas) -> None:
+        self._name, self._recipe, self._limits, self._replicas = name, recipe, limits, replicas
+        self._metadata = protocol.model_metadata(name, recipe.outline)
+        self._metrics = metrics.Metrics(name)
+        self._batcher = Batcher(self._run, replicas.slots, limits.max_batch, limits.max_delay_ms / 1000)
+        self._pending = 0
+        self._metrics.pending.set_function(lambda: self._pending)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (await self.respond(Request(scope, receive)))(scope, receive, send)
+
+    async def respond(self, request: Request) -> Response:
+        path = request.scope["path"].removeprefix(request.scope.get("root_path", "").rstrip("/")).rstrip("/")
+        route = _MODEL_ROUTE.fullmatch(path)
+        if not route and path not in _SERVER_ROUTES:
+            return _json({"error": f"There is no such route. See /v2/models/{self._name}."}, 404)
+        if route and (route[1] != self._name or route[2] not in (None, protocol.VERSION)):
+            return _json({"error": f"Unknown model. This server has {self._name!r}, version {protocol.VERSION}."}, 404)
+        action = route[3] if route else path
+        methods = ("POST",) if action == "/infer" else ("GET", "HEAD")
+        if request.method not in methods:
+            return _json({"error": f"This route takes {methods[0]}."}, 405, {"Allow": ", ".join(methods)})
+        match action:
+            case "/infer":
+                response = await self._admit(request)
+                self._metrics.count_request(response.status_code)
+                return response
+            case "/ready" | "/v2/health/ready":
+                ready = await self._replicas.is_ready()
+                about = {"name": self._name} if route else {"live": True}
+                return _json({**about, "ready": ready}, 200 if ready else 503)
+            case "/v2/health/live":
+                return _json({"live": True})
+            case "/v2":
+                return _json({"name": "gpurt", "version": version("gpurt"), "extensions": ["binary_tensor_data"]})
+            case "/metrics":
+                return Response(self._metrics.text(), media_type=metrics.CONTENT_TYPE)
+        return _json(self._metadata)
+
+    async def _admit(self, request: Request) -> Response:
+        if self._pending >= self._limits.max_queue:  # Before the body is read, so that it bounds memory too.
+            message = f"The queue is full, at {self._pending} requests. Try again, or raise --replicas or --max-queue."
+            return _json({"error": message}, 503, {"Retry-After": "1"})
+        self._pending += 1
+        start = time.perf_counter()
+        try:
+            response = await self._infer(request)
+        except Error as error:
+            return _json({"error": str(error)}, error.status if isinstance(error, RefusalError) else 400)
+        except Exception as error:
+            logging.getLogger("gpurt").exception("A request failed.")
+            return _json({"error": f"The server failed with {type(error).__name__}. Its log has more."}, 500)
+        finally:
+            self._pending -= 1
+        self._metrics.request_seconds.observe(time.perf_counter() - start)
+        return response
+
+    async def _infer(self, request: Request) -> Response:
+        limit, encoding = self._limits.max_request_bytes, request.headers.get("Content-Encoding", "")
+        header_length = bodies.number_in(request, _HEADER_LENGTH)
+        body = await bodies.read(request, limit)
+        inference = await _convert(
+            limit if encoding else len(body),
+            lambda: protocol.decode(bodies.inflate(body, encoding, limit), header_length, self._recipe.outline, limit),
+        )
+        outputs = await self._batcher.submit(inference.inputs, self._recipe.batch_key(inference.inputs))
+
+        def reply() -> Response:
+            content, length = protocol.encode(self._name, inference, outputs)
+            content, used = bodies.compress(content, request.headers.get("Accept-Encoding", ""))
+            headers = {
+                key: str(value) for key, value in ((_HEADER_LENGTH, length), ("Content-Encoding", used)) if value
+            }
+            return Response(content, 200, headers, "application/octet-stream" if length else "application/json")
+
+        return await _convert(sum(outputs[name].nbytes for name in inference.outputs), reply)
+
+    async def _run(self, requests: list[Arrays]) -> Sequence[Arrays | Exception]:
+        self._metrics.batch_requests.observe(len(requests))
+        with self._metrics.batch_seconds.time():
+            return await self._replicas.run(requests)

@@ -1,0 +1,175 @@
+"""Proves from a graph that each row of the outputs depends only on that row of the inputs.
+
+Every input gets one symbol, N, for its axis 0. A value is then one of three things: the same at any N; shape arithmetic
+that mentions N; or *rows*, with one axis of size N * k whose i-th stretch of k follows from row i alone.
+An op is trusted to keep rows apart only if it is listed here.
+"""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from gpurt.graph.dims import Dim, Symbol, floor_div, product, symbols_in
+from gpurt.graph.edit import subgraphs
+from gpurt.graph.facts import Operation, UnknownError, content, facts
+from gpurt.graph.geometry.einsum import einsum_labels
+from gpurt.graph.geometry.slices import slice_cuts
+from gpurt.graph.shape_rules.elementwise import ELEMENTWISE
+from gpurt.graph.shape_rules.reductions import REDUCTIONS, reduced_axes
+from gpurt.graph.shapes.inference import has_exact_shapes, infer
+from gpurt.support.errors import Error
+
+_RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")  # How their names start.
+_SHAPE_OPERANDS = {"ConstantOfShape": 0, "Expand": 1, "Reshape": 1, "Resize": 3, "Slice": 2, "Tile": 1}
+_RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+_ON_IMAGES = """
+    AveragePool BatchNormalization Conv ConvInteger ConvTranspose DepthToSpace GroupNormalization InstanceNormalization
+    LpPool MaxPool SpaceToDepth
+""".split()  # noqa: SIM905
+_DEFAULT_AXES = {"Softmax": -1, "LogSoftmax": -1, "LpNormalization": -1, "TopK": -1, "Split": 0, "Concat": 0}
+
+
+def why_rows_may_mix(graph: ir.Graph, output_names: Sequence[str]) -> str | None:
+    """None if inputs may be joined along axis 0, and outputs split along it. It changes the graph's facts."""
+    batch = Symbol("batch")
+    batch.bounds = (1, batch.bounds[1])
+    for value in graph.inputs:
+        known = facts(value)
+        if not known.shape or isinstance(known.shape[0], int):
+            return f"axis 0 of the input {value.name!r} is not open"
+        known.shape = (batch.dim, *known.shape[1:])
+    try:
+        infer(graph)
+    except Error:
+        return "its inputs differ in size along axis 0"
+    proof = _Proof(batch, dict.fromkeys(graph.inputs, 0))
+    for node in graph:
+        if not proof.follow(node):
+            return f"the {node.op_type} node {node.name!r} may mix one row with another"
+    for name, value in zip(output_names, graph.outputs, strict=True):
+        if proof.axes.get(value) != 0 or (facts(value).shape or ())[:1] != (batch.dim,):
+            return f"axis 0 of the output {name!r} is not that of the inputs"
+    return None
+
+
+class _Proof:
+    def __init__(self, batch: Symbol, axes: dict[ir.Value, int]) -> None:
+        self._batch = batch
+        self.axes = axes  # Of each value that is rows.
+
+    def _mentions_batch(self, size: Dim) -> bool:
+        return self._batch in symbols_in([size])
+
+    def _counts_rows(self, value: ir.Value) -> bool:
+        elements = facts(value).content
+        return elements is not None and self._batch in symbols_in(elements.flat)
+
+    def _row_axis(self, value: ir.Value) -> int | None:
+        shape = facts(value).shape or ()
+        axes = [axis for axis, size in enumerate(shape) if self._mentions_batch(size)]
+        if len(axes) != 1:
+            return None
+        each = floor_div(shape[axes[0]], self._batch.dim)
+        return axes[0] if not self._mentions_batch(each) and each * self._batch.dim == shape[axes[0]] else None
+
+    def follow(self, node: ir.Node) -> bool:
+        if node.domain or subgraphs(node) or node.op_type.startswith(_RANDOM):
+            return False
+        operation = Operation(node)
+        rows = {index: self.axes[value] for index, value in enumerate(node.inputs) if value in self.axes}
+        counts = [index for index in operation.indices if self._counts_rows(operation.value(index))]
+        if (not rows and not counts) or all(content(value) is not None for value in node.outputs):
+            return True
+        if not has_exact_shapes(node) or any(index != _SHAPE_OPERANDS.get(node.op_type) for index in counts):
+            return False
+        for index, value in enumerate(node.outputs):
+            if operation.needs_output(index):
+                axis = self._row_axis(value)
+                try:
+                    if axis is None or not _keeps_rows_apart(operation, rows, axis):
+                        return False
+                except UnknownError:
+                    return False
+                self.axes[value] = axis
+        return True
+
+
+def _keeps_rows_apart(operation: Operation, rows: dict[int, int], axis: int) -> bool:
+    """`rows` has the row axis of each input that has one, and `axis` is the output's."""
+    op_type, shape = operation.op_type, operation.output_shape()
+    only_first = list(rows) == [0]
+
+    def is_aligned(index: int) -> bool:
+        """Whether broadcasting pairs each row of the output with that row of an input, or with what all rows get."""
+        position = axis - len(shape) + operation.rank(index)
+        if index in rows:
+            return rows[index] == position and operation.shape(index)[position] == shape[axis]
+        return position < 0 or operation.shape(index)[position] == 1
+
+    if op_type in ELEMENTWISE:
+        return all(map(is_aligned, operation.indices))
+    if op_type in _RESHAPES:
+        return only_first and product(operation.shape()[: rows[0]]) == product(shape[:axis])
+    if op_type in _ON_IMAGES:
+        # A second output spans the batch: MaxPool's indices, or the statistics of training.
+        spans_batch = operation.needs_output(1) or operation.attribute("training_mode")
+        return rows == {0: 0} and axis == 0 and not spans_batch
+    if op_type in REDUCTIONS or op_type.startswith(("Arg", "Global")):
+        return only_first and rows[0] not in reduced_axes(operation)
+    if op_type in _DEFAULT_AXES:
+        data = operation.indices if op_type == "Concat" else [0]
+        return rows == dict.fromkeys(data, axis) and operation.axis(_DEFAULT_AXES[op_type]) != axis
+    match op_type:
+        case "ConstantOfShape":
+            return not rows
+        case "QuantizeLinear" | "DequantizeLinear":
+            return only_first and (operation.shape(1) in ((), (1,)) or operation.axis(1) != axis)
+        case "Expand" | "Tile":
+            return set(rows) <= {0} and is_aligned(0)
+        case "LayerNormalization" | "RMSNormalization":
+            return axis < operation.axis(-1) and all(map(is_aligned, operation.indices))
+        case "CumSum":
+            return only_first and axis not in operation.axes(1)
+        case "Trilu":
+            return only_first and axis < len(shape) - 2
+        case "Slice":
+            cuts = [cut for cut in slice_cuts(operation) if cut.axis == axis]
+            return only_first and is_aligned(0) and all((cut.start, cut.step) == (0, 1) for cut in cuts)
+        case "Pad":
+            padded = operation.axes(3) if operation.has(3) else list(range(len(shape)))
+            return only_first and is_aligned(0) and (axis not in padded or operation.sizes(1)[padded.index(axis)] == 0)
+        case "Resize":
+            crops = operation.attribute("coordinate_transformation_mode") == "tf_crop_and_resize"
+            keeps_ratio = operation.attribute("keep_aspect_ratio_policy", "stretch") != "stretch"
+            return only_first and is_aligned(0) and not crops and not keeps_ratio
+        case "Gather":
+            return list(rows) == [1] or (only_first and rows[0] != operation.axis(0))
+        case "GatherElements":
+            return rows == {0: axis, 1: axis} and is_aligned(0) and operation.axis(0) != axis
+        case "CastLike" | "Identity" | "OneHot" | "Transpose":
+            return only_first
+        case "MatMul" | "MatMulInteger":
+            if min(operation.rank(0), operation.rank(1)) < 2:
+                return only_first and rows[0] < operation.rank() - 1
+            if axis < len(shape) - 2:
+                return set(rows) <= {0, 1} and is_aligned(0) and is_aligned(1)
+            return only_first and rows[0] == operation.rank() - 2
+        case "Gemm":
+            left = rows.get(0) == operation.attribute("transA", 0) and 1 not in rows
+            return left and (not operation.has(2) or is_aligned(2))
+        case "Einsum":
+            terms, result = einsum_labels(operation)
+            holders = {index: term.index(result[axis]) for index, term in enumerate(terms) if result[axis] in term}
+            return holders == rows and all(operation.shape(index)[rows[index]] == shape[axis] for index in rows)
+        case "Attention":
+            leads = all(rows.get(index) == 0 and operation.shape(index)[0] == shape[0] for index in range(3))
+            if not operation.has(3):
+                return leads
+            if 3 in rows:
+                return leads and (operation.rank(3), rows[3], operation.shape(3)[0]) == (4, 0, shape[0])
+            return leads and (operation.rank(3) < 4 or operation.shape(3)[0] == 1)
+        case "LSTM" | "GRU" | "RNN":
+            position = 0 if operation.attribute("layout") else 1
+            expected = {0: position, 4: 0, 5: position, 6: position}
+            return rows == {index: each for index, each in expected.items() if operation.has(index)}
+    return False
