@@ -18,9 +18,9 @@ from gpurt.backends.cuda import make_plan
 from gpurt.device import Device, open_device
 from gpurt.frontends import read_model
 from gpurt.graph.dims import maximum, minimum
-from gpurt.kernels_cuda import product
-from gpurt.kernels_cuda.product import Tile
-from gpurt.kernels_cuda.site import Target
+from gpurt.kernels_cuda.gemm import tiles as product
+from gpurt.kernels_cuda.gemm.tiles import Tile
+from gpurt.kernels_cuda.launch.site import Target
 from gpurt.passes import optimize
 from gpurt.tools.profiling.peaks import Peaks
 from gpurt.tools.profiling.roofline import profile

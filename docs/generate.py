@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from gpurt import numpy_ops
-from gpurt.kernels_cuda.catalogue import all_launchers
-from gpurt.kernels_cuda.expressions import EXPRESSIONS
+from gpurt.kernels_cuda.elementwise.expressions import EXPRESSIONS
+from gpurt.kernels_cuda.launch.catalogue import all_launchers
 from gpurt.passes.simplify.decompose import _REWRITES
 from gpurt.passes.simplify.draw_in_kernels import _OPS as DRAWN
 

@@ -16,7 +16,7 @@ from gpurt.device import Device, is_device_array
 from gpurt.device.choosing import find_device
 from gpurt.graph.copying import as_model, copy_graph
 from gpurt.graph.shapes.inference import OPSET
-from gpurt.kernels_cuda.site import Storage
+from gpurt.kernels_cuda.launch.site import Storage
 from gpurt.model import Model
 from gpurt.runtime.transfers import device_of, to_numpy
 from gpurt.support.errors import Error

@@ -25,7 +25,7 @@ from gpurt.graph.collector import no_full_collections
 from gpurt.graph.facts import BFLOAT16, FLOAT16, facts
 from gpurt.graph.levels import count_products
 from gpurt.graph.shapes.inference import declare_inputs
-from gpurt.kernels_cuda.site import Storage, Target
+from gpurt.kernels_cuda.launch.site import Storage, Target
 from gpurt.passes import for_own_kernels, optimize, reopen
 from gpurt.passes.prepare.normalize import open_declared_sizes
 from gpurt.passes.prepare.restore_form import restore_form

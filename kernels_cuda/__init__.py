@@ -1,1 +1,1 @@
-"""CUDA kernels: each family is a .cu file beside its launcher."""
+"""CUDA kernels, with a folder for each family. Each .cu file lies beside its launcher."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpurt.backends import cuda
 from gpurt.frontends import read_model
-from gpurt.kernels_cuda.site import Target
+from gpurt.kernels_cuda.launch.site import Target
 from gpurt.passes import optimize
 from gpurt.plan.tensors import Lifetime
 

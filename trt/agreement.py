@@ -9,7 +9,7 @@ from gpurt.backends import cuda
 from gpurt.device import Device
 from gpurt.graph.dims import Symbol, evaluate
 from gpurt.graph.facts import FLOATS, facts
-from gpurt.kernels_cuda.site import Storage, Target
+from gpurt.kernels_cuda.launch.site import Storage, Target
 from gpurt.runtime.executors import GpuExecutor
 from gpurt.support.errors import Error
 from gpurt.trt.engines import Built

@@ -11,7 +11,7 @@ from gpurt.backends import cuda
 from gpurt.backends.offload import Offload
 from gpurt.device import Device, open_device
 from gpurt.graph.dims import evaluate
-from gpurt.kernels_cuda.site import Storage, Target
+from gpurt.kernels_cuda.launch.site import Storage, Target
 from gpurt.runtime.executors import Executor, GpuExecutor
 from gpurt.support.errors import Error
 from gpurt.support.specs import Profile

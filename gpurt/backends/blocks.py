@@ -8,10 +8,10 @@ import onnx_ir as ir
 from gpurt.backends.fusion import Group, make_site, only_reader
 from gpurt.graph.dims import Dim, minimum, select
 from gpurt.graph.facts import FLOATS, Operation, constant, facts
-from gpurt.kernels_cuda import separable
-from gpurt.kernels_cuda.separable_tiles import Tile, choose_tiles
-from gpurt.kernels_cuda.separable_weights import InnerLayer, Layers
-from gpurt.kernels_cuda.site import Scope, Storage, Target
+from gpurt.kernels_cuda.conv import separable
+from gpurt.kernels_cuda.conv.separable_tiles import Tile, choose_tiles
+from gpurt.kernels_cuda.conv.separable_weights import InnerLayer, Layers
+from gpurt.kernels_cuda.launch.site import Scope, Storage, Target
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import Tensor
 

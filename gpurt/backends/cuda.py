@@ -13,7 +13,7 @@ from gpurt.backends.placement import Where, place_nodes
 from gpurt.graph.collector import no_full_collections
 from gpurt.graph.facts import requirements, symbols_of
 from gpurt.graph.faults import attempting
-from gpurt.kernels_cuda.site import Scope, Storage, Target
+from gpurt.kernels_cuda.launch.site import Scope, Storage, Target
 from gpurt.plan.steps import Plan, SizesStep, Step, Stretch, Task
 from gpurt.support.experiments import Experiment
 

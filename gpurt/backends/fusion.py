@@ -9,12 +9,13 @@ from gpurt.graph.dims import Dim
 from gpurt.graph.edit import producer
 from gpurt.graph.facts import FLOATS, Operation, constant, facts, symbols_of
 from gpurt.graph.levels import INTEGER_PRODUCTS
-from gpurt.kernels_cuda import excitation, expressions
-from gpurt.kernels_cuda.catalogue import all_launchers
-from gpurt.kernels_cuda.elementwise import compute
-from gpurt.kernels_cuda.formula import ACCUMULATOR, Formula, compute_type
-from gpurt.kernels_cuda.movement import concatenated_slices
-from gpurt.kernels_cuda.site import Scope, Site
+from gpurt.kernels_cuda.elementwise import expressions
+from gpurt.kernels_cuda.elementwise.elementwise import compute
+from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, Formula, compute_type
+from gpurt.kernels_cuda.gemm import excitation
+from gpurt.kernels_cuda.launch.catalogue import all_launchers
+from gpurt.kernels_cuda.launch.site import Scope, Site
+from gpurt.kernels_cuda.movement.movement import concatenated_slices
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import Tensor
 

@@ -8,9 +8,9 @@ from gpurt.graph.edit import is_port, subgraphs
 from gpurt.graph.facts import Operation, facts, symbols_of
 from gpurt.graph.shape_rules import RULES
 from gpurt.graph.shapes.inference import has_exact_shapes
-from gpurt.kernels_cuda import expressions
-from gpurt.kernels_cuda.catalogue import all_launchers
-from gpurt.kernels_cuda.launcher import C_TYPES
+from gpurt.kernels_cuda.elementwise import expressions
+from gpurt.kernels_cuda.launch.catalogue import all_launchers
+from gpurt.kernels_cuda.launch.launcher import C_TYPES
 
 _MOST_ELEMENTWISE_INPUTS = 32  # A kernel's arguments are limited.
 

@@ -13,8 +13,8 @@ from gpurt.frontends.paddle.lowering.custom import add_lowering
 from gpurt.graph.dims import Dim, Expression, at_most, maximum
 from gpurt.graph.facts import Facts, Operation
 from gpurt.graph.shape_rules import RULES
-from gpurt.kernels_cuda.custom import launch_statements
-from gpurt.kernels_cuda.launcher import launcher
+from gpurt.kernels_cuda.elementwise.custom import launch_statements
+from gpurt.kernels_cuda.launch.launcher import launcher
 from gpurt.numpy_ops.registry import replace_op
 from gpurt.support.errors import Error
 

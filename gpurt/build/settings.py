@@ -11,7 +11,7 @@ from gpurt.backends import onnx_runtime
 from gpurt.device import Device
 from gpurt.device.choosing import find_device
 from gpurt.graph.levels import is_quantized
-from gpurt.kernels_cuda.site import Storage
+from gpurt.kernels_cuda.launch.site import Storage
 from gpurt.support.calibration_table import Calibration
 from gpurt.support.errors import Error
 from gpurt.support.notices import say_once

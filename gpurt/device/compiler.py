@@ -82,7 +82,7 @@ def read_with_headers(path: Path) -> dict[str, str]:
         name = pending.pop()
         if name not in texts:
             beside = path.parent / name
-            file = beside if beside.exists() else importlib.resources.files("gpurt.kernels_cuda") / name
+            file = beside if beside.exists() else importlib.resources.files("gpurt.kernels_cuda") / "include" / name
             texts[name] = file.read_text(encoding="utf-8")
             pending += _INCLUDE.findall(texts[name])
     return texts

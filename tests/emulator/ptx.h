@@ -1,4 +1,4 @@
-// Stands in for kernels_cuda/ptx.cuh, which documents each wrapper.
+// Stands in for kernels_cuda/include/ptx.cuh, which documents each wrapper.
 #pragma once
 #include "types.cuh"
 

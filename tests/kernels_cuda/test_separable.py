@@ -9,7 +9,7 @@ import pytest
 
 import gpurt
 from gpurt.backends import blocks
-from gpurt.kernels_cuda.separable_tiles import Tile
+from gpurt.kernels_cuda.conv.separable_tiles import Tile
 from gpurt.plan import report
 from gpurt.runtime.binding import Binder
 from gpurt.support.experiments import Experiment

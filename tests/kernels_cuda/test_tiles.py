@@ -1,7 +1,7 @@
 """Tiles other than the chosen ones, through the benchmark's sweep."""
 
 from bench import tiles
-from gpurt.kernels_cuda.product import Tile
+from gpurt.kernels_cuda.gemm.tiles import Tile
 from gpurt.tools.profiling import peaks
 
 

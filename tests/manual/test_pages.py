@@ -19,8 +19,8 @@ from gpurt import passes
 from gpurt.build import custom_ops as custom
 from gpurt.cli import main
 from gpurt.graph.shape_rules import RULES
-from gpurt.kernels_cuda import launcher
-from gpurt.kernels_cuda.catalogue import all_launchers
+from gpurt.kernels_cuda.launch import launcher
+from gpurt.kernels_cuda.launch.catalogue import all_launchers
 from gpurt.numpy_ops.registry import OPERATORS
 from tests.cases.builder import Builder
 from tests.comparison import assert_matches, cosine, reference_session

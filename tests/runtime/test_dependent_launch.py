@@ -9,7 +9,7 @@ import pytest
 import gpurt
 from gpurt.device import KernelSource, compiler, driver
 from gpurt.device.dependent import awaiting
-from gpurt.kernels_cuda import launcher
+from gpurt.kernels_cuda.launch import launcher
 from tests.comparison import assert_matches
 from tests.emulator import AMPERE, compile_with_nvrtc
 from tests.planning import plan_for_h100
@@ -62,7 +62,7 @@ def test_a_users_kernel_awaits_without_saying_so(emulator, cupy):
 def test_every_kernel_of_ours_can_await():
     sources = [
         KernelSource(path, function, "")
-        for path in Path(launcher.__file__).parent.glob("*.cu")
+        for path in Path(launcher.__file__).parents[1].rglob("*.cu")
         for function in re.findall(r"__global__[^{]*?\b([a-z]\w*)\((?:const|typename|float)", path.read_text())
     ]
     assert len(sources) > 20

@@ -12,7 +12,8 @@ import pytest
 
 import gpurt
 from gpurt.device import open_device
-from gpurt.tools.profiling import peaks, probes, recorder, roofline
+from gpurt.kernels_cuda.probes import probes
+from gpurt.tools.profiling import peaks, recorder, roofline
 from gpurt.tools.profiling.cost import Cost, task_cost
 from tests.cases.table import Case
 from tests.comparison import assert_matches, reference_session

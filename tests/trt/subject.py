@@ -6,7 +6,7 @@ from gpurt import Profile
 from gpurt.backends import cuda
 from gpurt.device import open_device
 from gpurt.frontends import read_model
-from gpurt.kernels_cuda.site import Target
+from gpurt.kernels_cuda.launch.site import Target
 from gpurt.passes import optimize
 from gpurt.runtime.executors import GpuExecutor
 from gpurt.trt import TensorRtOptions, build_engines, make_executor

@@ -11,7 +11,7 @@ from gpurt.build.settings import Settings
 from gpurt.graph.dims import Expression, Symbol
 from gpurt.graph.edit import captured, is_port, subgraphs, walk
 from gpurt.graph.facts import facts
-from gpurt.kernels_cuda.site import Target
+from gpurt.kernels_cuda.launch.site import Target
 from gpurt.plan.steps import HostStep, Stretch
 from gpurt.support.specs import Spec
 

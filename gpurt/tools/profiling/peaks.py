@@ -9,8 +9,8 @@ from itertools import pairwise
 import numpy as np
 
 from gpurt.device import Device
+from gpurt.kernels_cuda.probes.probes import Probes
 from gpurt.tools.profiling.cost import Cost
-from gpurt.tools.profiling.probes import Probes
 
 COPY_BYTES = 256 << 20  # More than a cache holds.
 MATRIX_SIDE = 1024

@@ -8,11 +8,11 @@ from typing import Any
 import onnx_ir as ir
 
 from gpurt.device import Device, Event
+from gpurt.kernels_cuda.probes.probes import Probes
 from gpurt.plan.steps import HostStep, Task
 from gpurt.plan.symbols import Sizes
 from gpurt.runtime.observer import CURRENT, Observer, Pending, layer_names
 from gpurt.tools.profiling.cost import Cost, host_cost, task_cost
-from gpurt.tools.profiling.probes import Probes
 from gpurt.tools.profiling.timing import Work
 
 # A GPU that waited for Python's next launch would count the wait as that step's. So it idles while a batch is queued.

@@ -4,7 +4,7 @@ from gpurt.device.compiler import read_with_headers
 from gpurt.device.source import KernelSource
 from gpurt.graph.dims import Symbol, static
 from gpurt.graph.shapes.arithmetic import Arithmetic
-from gpurt.kernels_cuda.site import Target
+from gpurt.kernels_cuda.launch.site import Target
 from gpurt.plan.steps import Argument, Stretch
 from gpurt.plan.tensors import Buffer, Lifetime, Tensor
 from gpurt.runtime.binding import Binder

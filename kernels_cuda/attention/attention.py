@@ -1,0 +1,86 @@
+"""Fused attention."""
+
+from gpurt.graph.dims import Dim, ceil_div, divides, static
+from gpurt.graph.facts import BOOL, FLOATS, Operation
+from gpurt.kernels_cuda.gemm.tiles import chunk_elements
+from gpurt.kernels_cuda.launch.launcher import kernel, launcher, needs_floats
+from gpurt.kernels_cuda.launch.site import Site
+from gpurt.plan.steps import Argument, Launch
+from gpurt.plan.tensors import Tensor
+
+_WIDEST_HEAD = 256
+_QUERIES_PER_WARP = 16
+_SHAPES = ((4, 64), (4, 32), (2, 32), (2, 16), (1, 16))  # Warps and keys in a tile, the best first.
+_HEAD_COUNTS = ("q_num_heads", "kv_num_heads", "kv_num_heads")
+
+
+def _head_width(operation: Operation, index: int) -> Dim:
+    return operation.shape(index)[-1] // (operation.attribute(_HEAD_COUNTS[index]) if operation.rank() == 3 else 1)
+
+
+def _declines(operation: Operation) -> str | None:
+    if operation.attribute("softcap") or any(
+        operation.attribute(f"{side}_window_size", -1) >= 0 for side in ("left", "right")
+    ):
+        return "its kernel has no soft cap and no sliding window"
+    if not all(isinstance(width := _head_width(operation, i), int) and 0 < width <= _WIDEST_HEAD for i in range(3)):
+        return f"its kernel takes heads of a fixed width up to {_WIDEST_HEAD}"
+    if operation.dtype(2) != operation.dtype() or (operation.has(3) and operation.dtype(3) not in (BOOL, *FLOATS)):
+        return "its kernel does not take this mix of types"
+    return needs_floats(operation)
+
+
+def _by_head(site: Site, tensor: Tensor, index: int) -> Tensor:
+    """[batch, heads, length, width]."""
+    if tensor.rank == 4:
+        return tensor
+    (batch, length, width), heads = tensor.shape, site.attribute(_HEAD_COUNTS[index])
+    outer, row, column = tensor.strides
+    return tensor.view((batch, heads, length, width // heads), (outer, column * (width // heads), row, column))
+
+
+def _moves_in_chunks(tensor: Tensor) -> bool:
+    outer = (stride for size, stride in zip(tensor.shape[:3], tensor.strides, strict=False) if size != 1)
+    sizes = (tensor.shape[3], tensor.offset, *outer)
+    return tensor.strides[3] == 1 and all(divides(chunk_elements(tensor.dtype), size) for size in sizes)
+
+
+@launcher("Attention", declines=_declines)
+def attention(site: Site) -> list[Launch]:
+    q, k, v = (_by_head(site, site.input(index), index) for index in range(3))
+    batch, heads, queries, _ = q.shape
+    key_width, value_width = static(q.shape[3]), static(v.shape[3])
+    # With the heads side by side, the usual transpose and reshape that follow are views.
+    result = site.output_in_order((0, 2, 1, 3) if site.rank() == 4 else ())
+    mask = site.input(3).broadcast_to((batch, heads, queries, k.shape[2])) if site.has(3) else None
+
+    def shared_bytes(warps: int, keys: int) -> int:
+        key_row, value_row = (-(-width // 16) * 16 * q.dtype.itemsize + 16 for width in (key_width, value_width))
+        return (warps * _QUERIES_PER_WARP + keys) * key_row + keys * value_row
+
+    warps, keys = next(
+        shape for shape in _SHAPES if shared_bytes(*shape) <= min(site.target.max_shared_bytes, 96 << 10)
+    )
+    source = kernel(
+        "attention/attention.cu",
+        "attention",
+        T=q.dtype,
+        Mask=BOOL if mask is None else mask.dtype,
+        has_mask=mask is not None,
+        mask_is_dense=mask is not None and mask.strides[3] == 1,
+        is_causal=bool(site.attribute("is_causal")),
+        scale=float(site.attribute("scale", key_width**-0.5)),
+        key_width=key_width,
+        value_width=value_width,
+        q_in_chunks=_moves_in_chunks(q),
+        k_in_chunks=_moves_in_chunks(k),
+        v_in_chunks=_moves_in_chunks(v),
+        warps=warps,
+        keys=keys,
+    )
+    arguments: list[Argument] = []
+    for tensor in (q, k, v, mask, _by_head(site, result, 0)):
+        arguments += (None, 0, 0, 0, 0) if tensor is None else (tensor, *tensor.strides)
+    arguments += (heads, heads // k.shape[1], queries, k.shape[2])
+    blocks = batch * heads * ceil_div(queries, warps * _QUERIES_PER_WARP)
+    return [Launch(source, blocks, 32 * warps, arguments, shared_bytes(warps, keys))]

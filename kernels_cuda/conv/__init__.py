@@ -1,0 +1,1 @@
+"""Convolutions: implicit GEMM, depthwise and separable."""

@@ -1,0 +1,140 @@
+"""Convolutions over images, plain and transposed, in channels-last layout."""
+
+import numpy as np
+
+from gpurt.graph.dims import Dim, at_most, product, round_up, static
+from gpurt.graph.facts import Operation
+from gpurt.graph.geometry.windows import Window, windows
+from gpurt.kernels_cuda.conv import depthwise
+from gpurt.kernels_cuda.conv.sliding import epilogue_with_bias, reads_own_pixel, window_arguments, window_config
+from gpurt.kernels_cuda.elementwise.elementwise import copy
+from gpurt.kernels_cuda.elementwise.epilogue import Writer, make_writer
+from gpurt.kernels_cuda.gemm.matmul import multiply
+from gpurt.kernels_cuda.gemm.packing import in_stages, stages_weights
+from gpurt.kernels_cuda.gemm.tiles import RUN, Product, chunk_elements, launch_product
+from gpurt.kernels_cuda.launch.launcher import can_arrange, launcher, needs_floats
+from gpurt.kernels_cuda.launch.site import Site
+from gpurt.plan.steps import Launch
+from gpurt.plan.tensors import TO_CHANNELS_LAST, Tensor
+
+_MOST_PIXELS = 2**30  # The kernels count pixels in 32 bits.
+
+
+def _declines(operation: Operation) -> str | None:
+    if operation.rank() != 4:
+        return "its kernel takes only lines and images"
+    if not can_arrange(operation, 1):
+        return "its weights are empty, or of open shape"
+    return needs_floats(operation)
+
+
+@launcher("Conv", "ConvTranspose", declines=_declines, takes_epilogue=True)
+def convolution(site: Site) -> list[Launch]:
+    weight, groups, sides = site.arrangeable(1), site.attribute("group", 1), windows(site)
+    x, out = input_image(site), site.output(strided=True)
+    formula = epilogue_with_bias(site)
+    if site.op_type == "Conv" and depthwise.suits(weight, groups, sides):
+        return depthwise.launch(site, x, weight, sides, formula, out)
+    writer = make_writer(formula, out, TO_CHANNELS_LAST, RUN)
+    if site.op_type == "ConvTranspose":
+        return _transposed(site, x, weight.reshape(groups, -1, *weight.shape[1:]), sides, writer)
+    return convolve(site, x, weight, writer)
+
+
+def convolve(site: Site, x: Tensor, weight: np.ndarray, writer: Writer, zero_point: int = 0) -> list[Launch]:
+    """A plain convolution of an `input_image`, which is padded with `zero_point`."""
+    groups, sides = site.attribute("group", 1), windows(site)
+    if groups == 1 and reads_own_pixel(sides):
+        depth = round_up(weight.shape[1], chunk_elements(x.dtype))
+        return multiply(site, x.view((writer.rows, depth), (_pixel_stride(x), 1)), weight[:, :, 0, 0], writer)
+    by_group = weight.reshape(groups, 1, -1, *weight.shape[1:])
+    return _launch(site, x, by_group, sides, writer, zero_point=zero_point)
+
+
+def _pixel_stride(x: Tensor) -> int:
+    return static(round_up(x.padded_channels, chunk_elements(x.dtype)))
+
+
+def input_image(site: Site) -> Tensor:
+    """Each pixel is whole chunks. The weights fix the channels, even where the input's shape leaves them open."""
+    for pixels in (site.shape(), site.output_shape()):
+        site.require(at_most(pixels[0] * product(pixels[2:]), _MOST_PIXELS), "at most 2^30 pixels in a batch")
+    x, weight = site.input(), site.shape(1)
+    channels = weight[0] if site.op_type == "ConvTranspose" else weight[1] * site.attribute("group", 1)
+    if x.shape[1] != channels:
+        x = x.view((x.shape[0], channels, *x.shape[2:]), x.strides)
+    if _pixel_stride(x) == x.padded_channels:
+        return site.scope.in_layout(x, channels_last=True)
+    widened = Tensor.new(x.dtype, x.shape, TO_CHANNELS_LAST, chunk_elements(x.dtype))
+    site.run_first(copy(x, widened))
+    return widened
+
+
+def _transposed(site: Site, x: Tensor, weight: np.ndarray, sides: list[Window], writer: Writer) -> list[Launch]:
+    """Output pixel `position * stride + phase` sums every stride-th tap from `phase` on, over inputs going back."""
+    groups, channels, filters = weight.shape[:3]
+    down, across = sides
+    taps = [-(-side.span // side.stride) for side in sides]
+    spread = np.zeros((groups, channels, filters, taps[0] * down.stride, taps[1] * across.stride), weight.dtype)
+    spread[..., : down.span : down.dilation, : across.span : across.dilation] = weight
+    phased = spread.reshape(groups, channels, filters, taps[0], down.stride, taps[1], across.stride)
+    flipped = phased.transpose(0, 4, 6, 2, 1, 3, 5)[..., ::-1, ::-1].reshape(groups, -1, filters, channels, *taps)
+    plain = []
+    for side, count in zip(sides, taps, strict=True):
+        first, last = side.before // side.stride, (side.before + side.output - 1) // side.stride
+        plain.append(Window(side.size, count, 1, 1, count - 1 - first, 0, last - first + 1))
+    return _launch(site, x, flipped, plain, writer, sides)
+
+
+def _merge_groups(weight: np.ndarray, chunk: int) -> np.ndarray:
+    """Joins groups, with zeros between them, until each starts on a chunk of channels and a run of filters."""
+    groups, phases, filters, channels, *window = weight.shape
+    divisors = (count for count in range(1, groups) if groups % count == 0)
+    count = next((each for each in divisors if each * channels % chunk == each * filters % RUN == 0), groups)
+    shape = (groups // count, phases, -(-count * filters // RUN) * RUN, -(-count * channels // chunk) * chunk, *window)
+    merged = np.zeros(shape, weight.dtype)
+    for index in range(count):
+        top, left = index * filters, index * channels
+        merged[:, :, top : top + filters, left : left + channels] = weight[index::count]
+    return merged
+
+
+def _launch(
+    site: Site,
+    x: Tensor,
+    weight: np.ndarray,
+    sides: list[Window],
+    writer: Writer,
+    spread: list[Window] | None = None,
+    zero_point: int = 0,
+) -> list[Launch]:
+    """`weight` is [groups, phases, filters, channels, height, width]. `spread` is a transposed one's geometry."""
+    merged = _merge_groups(weight, chunk_elements(x.dtype))
+    groups, phases, filters, channels, *_ = merged.shape
+    down, across = sides
+    depth = down.kernel * across.kernel * channels
+    packed = np.moveaxis(merged, 3, -1)
+    if is_staged := stages_weights(site.target):
+        packed = in_stages(packed.reshape(groups, phases * filters, depth), x.dtype)
+    zeros_at = packed.size if zero_point else -1
+    if zero_point:
+        packed = np.append(packed.astype(x.dtype), np.full(chunk_elements(x.dtype), zero_point, x.dtype))
+    config = {
+        "channels": channels,
+        "filters": filters,
+        "pixel_stride": _pixel_stride(x),
+        "zeros_at": zeros_at,
+        **window_config(sides),
+        "is_transposed": spread is not None,
+        "phases_down": spread[0].stride if spread else 1,
+        "phases_across": spread[1].stride if spread else 1,
+    }
+    rows = x.shape[0] * down.output * across.output
+    cropping: list[Dim] = [0] * 4
+    if spread:
+        cropping = [*(side.output for side in spread), *(side.before % side.stride for side in spread)]
+    arguments = (x, site.arranged(1, packed, x.dtype), rows, *window_arguments(sides), *cropping)
+    problem = Product(
+        "conv/convolution.cu", config, arguments, x.dtype, groups, rows, phases * filters, depth, is_staged
+    )
+    return launch_product(site, problem, writer)

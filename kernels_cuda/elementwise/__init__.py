@@ -1,0 +1,1 @@
+"""Elementwise ops, as kernels of their own or as other kernels' epilogues."""

@@ -1,0 +1,1 @@
+"""Matrix multiplication, and the tiles that convolutions share with it."""

@@ -1,0 +1,65 @@
+"""Convolutions and matrix products of bytes, on tensor cores, with exact sums."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpurt.graph.facts import BYTES, Operation
+from gpurt.graph.levels import signed_levels
+from gpurt.kernels_cuda.conv.convolution import convolve, input_image
+from gpurt.kernels_cuda.elementwise.epilogue import make_writer
+from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, Formula
+from gpurt.kernels_cuda.gemm.matmul import multiply_into_output
+from gpurt.kernels_cuda.gemm.tiles import RUN
+from gpurt.kernels_cuda.launch.launcher import launcher
+from gpurt.kernels_cuda.launch.site import Site
+from gpurt.plan.steps import Launch
+from gpurt.plan.tensors import TO_CHANNELS_LAST
+
+
+def _weights(operation: Operation) -> np.ndarray | None:
+    """Less their zero point, with the output's channels first."""
+    weight, zero_point = operation.constant(1), operation.constant(3)
+    if weight is None or weight.size == 0 or (operation.has(3) and zero_point is None):
+        return None
+    return signed_levels(weight if operation.op_type == "ConvInteger" else weight.T, zero_point, axis=0)
+
+
+def _declines(operation: Operation) -> str | None:
+    is_convolution = operation.op_type == "ConvInteger"
+    if operation.dtype() not in BYTES:
+        return f"its kernel does not take {operation.dtype()}"
+    if operation.rank() != 4 if is_convolution else operation.rank() < 2 or operation.rank(1) != 2:
+        return "its kernel takes only lines and images" if is_convolution else "its kernel takes one matrix of weights"
+    if _weights(operation) is None:
+        return "its kernel takes only constant weights that are signed bytes, once their zero point is taken off"
+    if operation.has(2) and operation.shape(2) not in ((), (1,)):
+        return "its kernel takes one zero point for the whole input"
+    if is_convolution and operation.has(2) and operation.constant(2) is None:
+        return "its kernel takes only a constant zero point"
+    return None
+
+
+@launcher("ConvInteger", "MatMulInteger", declines=_declines, takes_epilogue=True)
+def integer_product(site: Site) -> list[Launch]:
+    weight = _weights(site)
+    assert weight is not None
+    totals = weight.reshape(len(weight), -1).sum(axis=1, dtype=np.int32)
+    if site.op_type == "MatMulInteger":
+        return multiply_into_output(site, site.input(), weight, _centred(site, totals))
+    writer = make_writer(_centred(site, totals.reshape(-1, 1, 1)), site.output(), TO_CHANNELS_LAST, RUN)
+    return convolve(site, input_image(site), weight, writer, site.fixed(2).item() if site.has(2) else 0)
+
+
+def _centred(site: Site, totals: np.ndarray) -> Formula:
+    """The epilogue, after taking off what the input's zero point adds to each channel: itself times the weights."""
+    formula, zero_point = replace(site.epilogue, sum_type="int"), site.constant(2)
+    if not site.has(2) or (zero_point is not None and not zero_point.any()):
+        return formula
+    if zero_point is not None:
+        return formula.with_bias(site.weight(totals * np.int32(-zero_point.item())))
+    first = len(formula.operands)
+    operands = (*formula.operands, site.weight(totals), site.input(2))
+    return replace(
+        formula, operands=operands, statements=(f"{ACCUMULATOR} -= x{first} * x{first + 1};", *formula.statements)
+    )

@@ -1,0 +1,109 @@
+"""Matrix products."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpurt.graph.dims import Dim, divides, product, round_up, static
+from gpurt.graph.facts import Operation
+from gpurt.kernels_cuda.elementwise.elementwise import copy
+from gpurt.kernels_cuda.elementwise.epilogue import Writer, make_writer, storage_order
+from gpurt.kernels_cuda.elementwise.formula import Formula
+from gpurt.kernels_cuda.gemm.packing import in_stages, stages_weights
+from gpurt.kernels_cuda.gemm.tiles import RUN, Product, chunk_elements, launch_product
+from gpurt.kernels_cuda.launch.launcher import launcher, needs_floats
+from gpurt.kernels_cuda.launch.site import Site
+from gpurt.plan.steps import Launch
+from gpurt.plan.tensors import Tensor
+
+
+def _declines(operation: Operation) -> str | None:
+    return "its kernel takes no vectors" if min(operation.rank(0), operation.rank(1)) < 2 else needs_floats(operation)
+
+
+@launcher("MatMul", declines=_declines, takes_epilogue=True)
+def matmul(site: Site) -> list[Launch]:
+    a = site.input(0)
+    if (weight := site.constant(1)) is not None:
+        return multiply_into_output(site, a, np.swapaxes(weight, -1, -2), site.epilogue)
+    b = site.input(1).transposed([*range(site.rank(1) - 2), site.rank(1) - 1, site.rank(1) - 2])
+    return multiply_into_output(site, a, b, site.epilogue)
+
+
+def multiply_into_output(site: Site, a: Tensor, b: Tensor | np.ndarray, formula: Formula) -> list[Launch]:
+    order = list(range(len(site.output_shape())))
+    if len(b.shape) == 2 and a.strides[-1] == 1:  # Rows go in the order in which they lie, to spare a copy.
+        stored = [axis for axis in storage_order(a) if axis != a.rank - 1]
+        order = [*(axis for axis in order[:-1] if axis not in stored), *stored, a.rank - 1]
+        a = a.transposed(order)
+    out = site.output_in_order(order, strided=True)
+    return multiply(site, a, b, make_writer(formula, out, order, RUN), out.shape[:-2])
+
+
+def packed_rows(site: Site, index: int, weight: np.ndarray, dtype: np.dtype) -> Tensor:
+    """What was made of an arrangeable input, with zeros after each row, up to a whole chunk."""
+    padding = -weight.shape[-1] % chunk_elements(dtype)
+    return site.arranged(index, np.pad(weight, [(0, 0)] * (weight.ndim - 1) + [(0, padding)]), dtype)
+
+
+def multiply(site: Site, a: Tensor, b: Tensor | np.ndarray, writer: Writer, batch: Sequence[Dim] = ()) -> list[Launch]:
+    """Both operands have the depth last. A single matrix b makes all a's other axes rows.
+
+    An array is what was made of `site.arrangeable(1)`.
+    """
+    if isinstance(b, np.ndarray):
+        if b.ndim == 2 and b.size and stages_weights(site.target):
+            return _multiply_by_staged(site, a, b, writer)
+        b = packed_rows(site, 1, b, a.dtype)
+    if all(size == 1 for size in b.shape[:-2]):
+        a, b = _as_matrices(site, a, (1, 1), product(a.shape[:-1])), _as_matrices(site, b, (1, 1), b.shape[-2])
+    else:
+        pair = (product(batch[:-1]), batch[-1])
+        a, b = (_as_matrices(site, each, pair, each.shape[-2], batch) for each in (a, b))
+    outer, inner, rows, depth = a.shape
+    if isinstance(b.shape[3], int):
+        depth = b.shape[3]
+    columns = b.shape[2]
+    sizes = {"columns": columns, "depth": depth, "b_stride": b.strides[2]}
+    config = {name: size if isinstance(size, int) and size >= 0 else -1 for name, size in sizes.items()}
+    arguments = (a, *a.strides[:3], b, *b.strides[:3], inner, rows, columns, depth)
+    return launch_product(
+        site, Product("gemm/matmul.cu", config, arguments, a.dtype, outer * inner, rows, columns, depth), writer
+    )
+
+
+def _multiply_by_staged(site: Site, a: Tensor, weight: np.ndarray, writer: Writer) -> list[Launch]:
+    rows, columns, depth = product(a.shape[:-1]), len(weight), round_up(weight.shape[1], chunk_elements(a.dtype))
+    a, b = _as_matrices(site, a, (1, 1), rows), site.arranged(1, in_stages(weight[None], a.dtype), a.dtype)
+    config = {"columns": columns, "depth": static(depth), "b_stride": 0}
+    arguments = (a, *a.strides[:3], b, 0, 0, 0, 1, rows, columns, depth)
+    return launch_product(
+        site, Product("gemm/matmul.cu", config, arguments, a.dtype, 1, rows, columns, depth, True), writer
+    )
+
+
+def _as_matrices(
+    site: Site, tensor: Tensor, pair: tuple[Dim, Dim], rows: Dim, batch: Sequence[Dim] | None = None
+) -> Tensor:
+    """[outer, inner, rows, depth], with rows of whole chunks: a view if possible, or else of a padded copy."""
+    chunk = chunk_elements(tensor.dtype)
+
+    def spread(source: Tensor) -> Tensor:
+        return source if batch is None else source.broadcast_to((*batch, *source.shape[-2:]))
+
+    def folded(source: Tensor) -> Tensor | None:
+        return spread(source).reshaped((*pair, rows, source.shape[-1]))
+
+    def padded(source: Tensor) -> Tensor:
+        result = Tensor.new(source.dtype, source.shape, multiple=chunk)
+        site.run_first(copy(source, result))
+        return result.view((*source.shape[:-1], round_up(source.shape[-1], chunk)), result.strides)
+
+    if folded(Tensor.new(tensor.dtype, tensor.shape)) is None:  # Even a dense one cannot be shared as the batch asks.
+        tensor = padded(spread(tensor))
+    outer_strides = (stride for size, stride in zip(tensor.shape[:-1], tensor.strides, strict=False) if size != 1)
+    is_chunked = all(divides(chunk, size) for size in (tensor.shape[-1], tensor.offset, *outer_strides))
+    view = folded(tensor) if is_chunked and tensor.strides[-1] == 1 else None
+    view = view or folded(padded(tensor))
+    assert view is not None
+    return view

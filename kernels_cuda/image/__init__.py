@@ -1,0 +1,1 @@
+"""Ops that make each pixel from a few others: pooling, resizing and sampling."""

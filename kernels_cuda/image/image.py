@@ -1,0 +1,66 @@
+"""Launches for kernels in which each output pixel comes from a few input pixels (see image.cuh)."""
+
+from collections.abc import Sequence
+
+from gpurt.graph.dims import ceil_div, divides, static
+from gpurt.kernels_cuda.elementwise.epilogue import make_writer
+from gpurt.kernels_cuda.launch.launcher import TypeName, kernel
+from gpurt.kernels_cuda.launch.site import Site
+from gpurt.kernels_cuda.launch.walk import VECTOR_BYTES
+from gpurt.plan.steps import Argument, Launch
+from gpurt.plan.tensors import CHANNEL_MULTIPLE, TO_CHANNELS_LAST, Tensor
+
+TAPS = {"nearest": 1, "linear": 2, "cubic": 4}  # The pixels along each axis that make up a sample.
+_THREADS = 128
+
+
+def _is_slice_of_channels(x: Tensor) -> bool:
+    """Whether each pixel lies as in a channels-last tensor, however far apart they are."""
+    batch, channel, line, pixel = x.strides
+    is_aligned = all(divides(CHANNEL_MULTIPLE, each) for each in (x.offset, batch, line, pixel))
+    return is_aligned and channel == 1 and isinstance(pixel, int) and x.shape[1] + x.padding == x.padded_channels
+
+
+def image_launch(
+    site: Site,
+    file: str,
+    function: str,
+    arguments: Sequence[Argument],
+    *,
+    scattered: bool = False,
+    **config: TypeName | bool | int | float,
+) -> Launch:
+    """Input 0 and the output have the same channels, and a rank of up to 4.
+
+    `scattered` reads coalesce only along channels, so they keep an input's channels-last layout in the output.
+    """
+    channels_last = site.prefers_channels_last() or (
+        scattered and isinstance(site.shape()[1], int) and site.input().is_channels_last
+    )
+    out = site.output(channels_last=channels_last, strided=True)
+    if channels_last:
+        is_slice = _is_slice_of_channels(site.input())
+        x = site.input() if is_slice else site.channels_last()
+        pixel_stride = static(x.strides[3] if is_slice else x.padded_channels)
+        lanes = VECTOR_BYTES // x.dtype.itemsize
+        channel_runs = static(x.padded_channels) // lanes
+        writer = make_writer(site.epilogue, out, TO_CHANNELS_LAST, lanes)
+        runs = writer.rows * channel_runs
+    else:
+        x, channel_runs, pixel_stride, runs = site.input(), 0, 0, out.size
+        writer = make_writer(site.epilogue, out, range(out.rank), 1)
+    missing = 4 - x.rank
+    sizes, out_sizes = ((1,) * missing + each.shape for each in (x, out))
+    image = (x, *(0,) * missing, *x.strides, *sizes[1:], *out_sizes[2:], runs)
+    source = kernel(
+        file,
+        function,
+        writer.source,
+        Writer=TypeName("GeneratedWriter"),
+        T=x.dtype,
+        threads=_THREADS,
+        channel_runs=channel_runs,
+        pixel_stride=pixel_stride,
+        **config,
+    )
+    return Launch(source, ceil_div(runs, _THREADS), _THREADS, (*image, *writer.arguments, *arguments))

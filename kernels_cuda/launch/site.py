@@ -1,0 +1,207 @@
+"""What a launcher works with: its node's tensors, in the layout that it asks for, and the GPU's limits."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import onnx_ir as ir
+
+from gpurt.device import Device
+from gpurt.graph.dims import Shape, static
+from gpurt.graph.facts import Operation, constant, facts
+from gpurt.kernels_cuda.elementwise.elementwise import THREADS, copy
+from gpurt.kernels_cuda.elementwise.epilogue import storage_order
+from gpurt.kernels_cuda.elementwise.formula import Formula
+from gpurt.kernels_cuda.launch.launcher import kernel
+from gpurt.kernels_cuda.launch.regrouping import Regrouped
+from gpurt.plan.steps import Launch, Stretch
+from gpurt.plan.tensors import Buffer, Lifetime, Tensor, dense_strides
+from gpurt.support.experiments import Experiment, chosen_experiments
+
+LAYOUT_CHANGE = "layout change"
+
+
+@dataclass(frozen=True)
+class Target:
+    """What kernels are specialised for."""
+
+    capability: tuple[int, int]
+    multiprocessors: int
+    max_shared_bytes: int
+    allows_tf32: bool = False
+    experiments: frozenset[Experiment] = frozenset()
+
+    @classmethod
+    def of(cls, gpu: Device, precision: str) -> Target:
+        return cls(gpu.capability, gpu.multiprocessors, gpu.max_shared_bytes, precision == "tf32", chosen_experiments())
+
+
+@dataclass
+class Storage:
+    """The buffers that outlive a call, so that a model holds each once."""
+
+    weights: dict[bytes, Buffer] = field(default_factory=dict)
+    workspaces: dict[tuple[str, int], Buffer] = field(default_factory=dict)
+
+
+@dataclass
+class Scope:
+    """A stretch under construction, and where its values live."""
+
+    target: Target
+    storage: Storage
+    stretch: Stretch = field(default_factory=Stretch)
+    tensors: dict[ir.Value, Tensor] = field(default_factory=dict)
+    regrouped: dict[ir.Value, Regrouped] = field(default_factory=dict)  # These are copied at first need.
+    offered: dict[ir.Value, Tensor] = field(default_factory=dict)  # Slices that values may be written into.
+    slices: dict[ir.Node, dict[ir.Value | None, Tensor]] = field(default_factory=dict)  # Of each Concat, by part.
+    _copies: dict[tuple[Tensor, bool], Tensor] = field(default_factory=dict)
+
+    def weight(self, array: np.ndarray) -> Tensor:
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        buffer = self.storage.weights.setdefault(
+            hashlib.sha256(data.data).digest(), Buffer(data.nbytes, Lifetime.MODEL, data)
+        )
+        return replace(Tensor.new(array.dtype, array.shape), buffer=buffer)
+
+    def holds(self, value: ir.Value) -> bool:
+        return value in self.tensors or value in self.regrouped
+
+    def tensor(self, value: ir.Value) -> Tensor:
+        if value not in self.tensors:
+            if (waiting := self.regrouped.get(value)) is not None:
+                dense = self.in_layout(waiting.source, channels_last=False)
+                self.tensors[value] = dense.view(waiting.shape, dense_strides(waiting.shape))
+            elif (array := constant(value)) is not None:
+                self.tensors[value] = self.weight(array)
+            else:
+                known = facts(value)
+                assert known.dtype is not None and known.shape is not None
+                self.tensors[value] = self.stretch.inputs[value] = Tensor.new(known.dtype, known.shape)
+        return self.tensors[value]
+
+    def in_layout(self, tensor: Tensor, *, channels_last: bool) -> Tensor:
+        """The tensor itself if it is aligned and stored so, else a copy that is."""
+        if tensor.is_channels_last if channels_last else tensor.is_dense and tensor.is_aligned:
+            return tensor if channels_last else tensor.view(tensor.shape, dense_strides(tensor.shape))
+        if (tensor, channels_last) not in self._copies:
+            result = self._copies[tensor, channels_last] = _new(tensor, channels_last)
+            label = LAYOUT_CHANGE if channels_last or tensor.is_channels_last else "copy"
+            self.stretch.launches.append(replace(copy(tensor, result), label=label))
+        return self._copies[tensor, channels_last]
+
+
+def _new(like: Tensor, channels_last: bool) -> Tensor:
+    return (Tensor.new_channels_last if channels_last else Tensor.new)(like.dtype, like.shape)
+
+
+class Site(Operation):
+    """A node being turned into launches. A copy that it asks for runs before the launches that it returns."""
+
+    def __init__(
+        self, node: ir.Node, scope: Scope, epilogue: Formula | None = None, result: ir.Value | None = None
+    ) -> None:
+        super().__init__(node)
+        self.scope, self.target = scope, scope.target
+        # With an epilogue, output 0 is that of the last elementwise node fused in.
+        self.epilogue = epilogue or Formula()
+        self._outputs = [result or node.outputs[0], *node.outputs[1:]]
+
+    def input(self, index: int = 0) -> Tensor:
+        """An input as it lies, with any strides and offset."""
+        return self.scope.tensor(self.value(index))
+
+    def dense(self, index: int = 0) -> Tensor:
+        """An input in C order, aligned to 16 bytes."""
+        return self.scope.in_layout(self.input(index), channels_last=False)
+
+    def channels_last(self, index: int = 0) -> Tensor:
+        """An input of rank 4, stored as [batch, height, width, padded channels] with zeros in the padding."""
+        return self.scope.in_layout(self.input(index), channels_last=True)
+
+    def prefers_channels_last(self, index: int = 0) -> bool:
+        """The layout pass's choice for an output. It is made only at rank 4, with fixed channels."""
+        return facts(self._outputs[index]).channels_last
+
+    def output(self, index: int = 0, *, channels_last: bool | None = None, strided: bool = False) -> Tensor:
+        """A new tensor for an output: dense or channels-last, by default as the layout pass chose.
+
+        A kernel that stores through a writer can take a `strided` one, which is a slice of a concatenation.
+        """
+        known = facts(self._outputs[index])
+        assert known.dtype is not None and known.shape is not None
+        channels_last = known.channels_last if channels_last is None else channels_last
+        tensor = (Tensor.new_channels_last if channels_last else Tensor.new)(known.dtype, known.shape)
+        self.set_output(tensor := self._in_place(tensor, index) if strided else tensor, index)
+        return tensor
+
+    def output_in_order(self, order: Sequence[int], *, strided: bool = False) -> Tensor:
+        """A new tensor for the first output, with its axes stored in this order."""
+        known = facts(self._outputs[0])
+        assert known.dtype is not None and known.shape is not None
+        tensor = Tensor.new(known.dtype, known.shape, order)
+        self.set_output(tensor := self._in_place(tensor, 0) if strided else tensor)
+        return tensor
+
+    def _in_place(self, tensor: Tensor, index: int) -> Tensor:
+        """The slice on offer, if the kernel would store the same runs there. Kernels count on the padding."""
+        if (place := self.scope.offered.get(self._outputs[index])) is None:
+            return tensor
+        is_alike = place.padding == tensor.padding and storage_order(place)[-1:] == storage_order(tensor)[-1:]
+        return place if is_alike else tensor
+
+    def set_output(self, tensor: Tensor | Regrouped, index: int = 0) -> None:
+        """Makes an output a view, or a tensor in a layout of the launcher's own."""
+        if isinstance(tensor, Regrouped):
+            self.scope.regrouped[self._outputs[index]] = tensor
+        else:
+            self.scope.tensors[self._outputs[index]] = tensor
+
+    def reshaped(self, tensor: Tensor, shape: Shape) -> Tensor:
+        """A view under another shape, of a dense copy if need be."""
+        view = tensor.reshaped(shape) or self.scope.in_layout(tensor, channels_last=False).reshaped(shape)
+        assert view is not None
+        return view
+
+    def weight(self, array: np.ndarray) -> Tensor:
+        """A dense constant, uploaded at load. For a temporary, use `Tensor.new`."""
+        return self.scope.weight(array)
+
+    def arrangeable(self, index: int) -> np.ndarray:
+        """An input of fixed shape, to slice, transpose and pad with zeros, and then pass to `arranged`.
+
+        It is the constant, or else each element's position, counted from 1.
+        """
+        if (array := self.constant(index)) is not None:
+            return array
+        shape = tuple(map(static, self.shape(index)))
+        return np.arange(1, math.prod(shape) + 1, dtype=np.int32).reshape(shape)
+
+    def arranged(self, index: int, array: np.ndarray, dtype: np.dtype) -> Tensor:
+        """What was made of `arrangeable(index)`, dense: uploaded at load if constant, or else gathered at each call."""
+        if self.constant(index) is not None:
+            return self.weight(array.astype(dtype, copy=False))
+        out = Tensor.new(dtype, array.shape)
+        source = kernel("launch/arrange.cu", "arrange", From=self.dtype(index), To=dtype, threads=THREADS)
+        arguments = (self.dense(index), self.weight(array.astype(np.int32)), out, array.size)
+        self.run_first(Launch(source, -(-array.size // THREADS), THREADS, arguments, label="arranging weights"))
+        return out
+
+    def workspace(self, purpose: str, dtype: np.dtype, count: int) -> Tensor:
+        """Memory shared by all launches that name this purpose. It is zero before the first of them ever runs."""
+        nbytes = count * dtype.itemsize
+        buffer = self.scope.storage.workspaces.setdefault((purpose, nbytes), Buffer(nbytes, Lifetime.CONTEXT))
+        return Tensor(buffer, dtype, (count,), (1,))
+
+    def fault_flag(self, problem: str) -> Tensor:
+        """An `int*` that the kernel sets to 1 on bad data. The call then waits, and raises `problem`."""
+        message = f"{self.op_type} node {self.node.name!r} failed: {problem}"
+        return Tensor(Buffer(4, Lifetime.FAULT, message=message), np.dtype(np.int32), (), ())
+
+    def run_first(self, launch: Launch) -> None:
+        """Adds a launch that prepares an operand."""
+        self.scope.stretch.launches.append(replace(launch, label=launch.label or "copy"))

@@ -1,0 +1,1 @@
+"""Ops that only move elements: views, copies, gather, scatter and padding."""

@@ -1,0 +1,107 @@
+"""Gather and scatter in all their forms. An index out of range raises a fault, and touches no memory."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpurt.graph.dims import Dim, Shape, ceil_div, static
+from gpurt.graph.facts import Operation
+from gpurt.kernels_cuda.elementwise.elementwise import copy
+from gpurt.kernels_cuda.launch.launcher import kernel, launcher
+from gpurt.kernels_cuda.launch.site import Site
+from gpurt.kernels_cuda.launch.walk import Walk
+from gpurt.plan.steps import Launch
+from gpurt.plan.tensors import Tensor
+
+_THREADS = 128
+
+
+@dataclass(frozen=True)
+class _Lookup:
+    """Where the elements of a gather's output, or of a scatter's updates, lie in the data and the indices."""
+
+    axes: range  # Those of the data that the indices choose along.
+    data_strides: Shape  # For each axis of the output or the updates.
+    index_strides: Shape
+    step: Dim = 0  # From one index of a tuple to the next.
+
+
+def _slices(data: Tensor, indices: Tensor, axis: int) -> _Lookup:
+    before, after = data.strides[:axis], data.strides[axis + 1 :]
+    index_strides = (0,) * len(before) + indices.strides + (0,) * len(after)
+    return _Lookup(range(axis, axis + 1), before + (0,) * indices.rank + after, index_strides)
+
+
+def _elements(data: Tensor, indices: Tensor, axis: int) -> _Lookup:
+    return _Lookup(range(axis, axis + 1), (*data.strides[:axis], 0, *data.strides[axis + 1 :]), indices.strides)
+
+
+def _tuples(data: Tensor, indices: Tensor, shared: int) -> _Lookup:
+    axes = range(shared, shared + static(indices.shape[-1]))
+    after = data.strides[axes.stop :]
+    data_strides = data.strides[:shared] + (0,) * (indices.rank - 1 - shared) + after
+    return _Lookup(axes, data_strides, indices.strides[:-1] + (0,) * len(after), indices.strides[-1])
+
+
+def _lookup(site: Site, data: Tensor) -> _Lookup:
+    if site.op_type.endswith("ND"):
+        return _tuples(data, site.input(1), site.attribute("batch_dims", 0))
+    return (_slices if site.op_type == "Gather" else _elements)(data, site.input(1), site.axis(0))
+
+
+def _launch(site: Site, function: str, data: Tensor, indices: Tensor, lookup: _Lookup, other: Tensor) -> Launch:
+    sizes, strides = ([each[axis] for axis in lookup.axes] for each in (data.shape, data.strides))
+    walk = Walk.over(other.shape, lookup.data_strides, lookup.index_strides, other.strides)
+    itemsize = data.dtype.itemsize
+    lanes = walk.lanes(itemsize, (0, 2), (data.offset, other.offset, *strides)) if walk.strides[1][-1] == 0 else 1
+    walk = walk.in_runs(lanes)
+    # The shape rule checks these, so the call need not wait for a flag.
+    is_checked = site.op_type == "Gather" and site.constant(1) is not None
+    along = " and ".join(f"axis {axis} (size {size})" for axis, size in zip(lookup.axes, sizes, strict=True))
+    fault = None if is_checked else site.fault_flag(f"an index is out of range for {along}")
+    source = kernel(
+        "movement/indexing.cu",
+        function,
+        Word=np.dtype(f"u{itemsize}"),
+        Index=indices.dtype,
+        threads=_THREADS,
+        rank=walk.rank,
+        depth=len(lookup.axes),
+        lanes=lanes,
+    )
+    arguments = (data, other, *walk.arguments, walk.count, indices, lookup.step, *sizes, *strides, fault)
+    return Launch(source, ceil_div(walk.count, _THREADS), _THREADS, arguments)
+
+
+def gather_rows(site: Site, table: Tensor, indices: Tensor) -> tuple[Tensor, Launch]:
+    """`table[indices]`, for another op's launcher."""
+    rows = Tensor.new(table.dtype, (*indices.shape, *table.shape[1:]))
+    return rows, _launch(site, "gather", table, indices, _slices(table, indices, 0), rows)
+
+
+def _declines(operation: Operation) -> str | None:
+    if operation.dtype(1) not in (np.int32, np.int64):
+        return f"its kernel does not take indices of {operation.dtype(1)}"
+    if operation.op_type.endswith("ND") and operation.shape(1)[-1] == 0:
+        return "its tuples of indices are empty"
+    if (reduction := operation.attribute("reduction", "none")) != "none":
+        return f"its kernel does not have the reduction {reduction!r}"
+    return None
+
+
+@launcher("Gather", "GatherElements", "GatherND", declines=_declines)
+def gather(site: Site) -> list[Launch]:
+    data, indices = site.input(), site.constant(1)
+    if site.op_type == "Gather" and indices is not None and indices.size == 1:
+        axis, index = site.axis(0), int(indices.item())
+        skip = (index if index >= 0 else data.shape[axis] + index) * data.strides[axis]
+        strides = (*data.strides[:axis], *[0] * indices.ndim, *data.strides[axis + 1 :])
+        site.set_output(data.view(site.output_shape(), strides, skip))
+        return []
+    return [_launch(site, "gather", data, site.input(1), _lookup(site, data), site.output(channels_last=False))]
+
+
+@launcher("ScatterElements", "ScatterND", declines=_declines)
+def scatter(site: Site) -> list[Launch]:
+    out = site.output(channels_last=False)
+    return [copy(site.input(), out), _launch(site, "scatter", out, site.input(1), _lookup(site, out), site.input(2))]
