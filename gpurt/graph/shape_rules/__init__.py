@@ -4,6 +4,7 @@ from gpurt.graph.shape_rules import (  # noqa: F401
     einsum,
     elementwise,
     encodings,
+    matmul,
     movement,
     reductions,
     sampling,
@@ -11,7 +12,6 @@ from gpurt.graph.shape_rules import (  # noqa: F401
     spatial,
     spectra,
 )
-from gpurt.graph.shape_rules import matmul as products
 from gpurt.graph.shape_rules.elementwise import ELEMENTWISE
 from gpurt.graph.shape_rules.quantization import QUANTIZING
 from gpurt.graph.shape_rules.registry import RULES
