@@ -24,8 +24,8 @@ test-models: $(call needs,models)
 # Needs Debian's apt and qemu-user-static. It unpacks an arm64 Python and NumPy under build/, and installs nothing.
 ARM := $(CURDIR)/build/arm64
 test-arm: $(call needs,test)
-	sh tests/codegen/fetch_arm64.sh "$(ARM)" $(PYTHON)
-	GPURT_ARM64_ROOT="$(ARM)" $(PYTHON) -m pytest -q tests/codegen/test_paddle.py -k arm64
+	sh tests/tools/export/fetch_arm64.sh "$(ARM)" $(PYTHON)
+	GPURT_ARM64_ROOT="$(ARM)" $(PYTHON) -m pytest -q tests/tools/export/test_paddle.py -k arm64
 
 # Checkers read packages from folders, so they get a copy laid out as the wheel is.
 lint: $(call needs,test)

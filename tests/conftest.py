@@ -18,6 +18,7 @@ from tests.emulator import install
 from tests.frontends.paddle_cases import ARCHIVES, version_of
 
 RAPIDOCR = "rapidocr==3.10.0"
+pytest_plugins = ["tests.subjects"]
 collect_ignore = ["model_suite"]  # It needs PyTorch and large downloads, so it runs only when it is named.
 
 

@@ -1,4 +1,4 @@
-"""The one table of small models that drives NumPy, the emulator and a real GPU. Each family's file adds to it."""
+"""The one table of small models that drives NumPy, the emulator and a real GPU. Each `*_cases.py` adds to it."""
 
 import importlib
 from collections.abc import Callable
@@ -35,7 +35,7 @@ def case(*sizes, name=None, **options):
     """Registers `build(g)`, which gives its outputs' names. Each of `sizes` maps the open sizes' names to numbers."""
 
     def register(build):
-        key = f"{build.__module__.rpartition('.')[2]}.{name or build.__name__}"
+        key = f"{build.__module__.rpartition('.')[2].removesuffix('_cases')}.{name or build.__name__}"
         assert key not in _CASES, f"{key} is in the table twice"
         _CASES[key] = Case(key, build, sizes or ({},), **options)
         return build
@@ -44,6 +44,8 @@ def case(*sizes, name=None, **options):
 
 
 def all_cases():
-    for path in sorted(Path(__file__).parent.glob("*.py")):
-        importlib.import_module(f"tests.cases.{path.stem}")
-    return list(_CASES.values())
+    root = Path(__file__).parents[2]
+    for path in root.glob("tests/**/*_cases.py"):
+        if not path.name.startswith("test_"):
+            importlib.import_module(".".join(path.relative_to(root).with_suffix("").parts))
+    return sorted(_CASES.values(), key=lambda each: each.name.partition(".")[0])

@@ -10,10 +10,10 @@ from onnx.reference import ReferenceEvaluator
 
 from gpurt import inference
 from gpurt.backends import onnx_runtime_quantized
-from tests.cases import quantized
 from tests.cases.builder import Builder
-from tests.cases.quantized import byte_input, levels, pair, weights
 from tests.comparison import assert_matches
+from tests.kernels_cuda.gemm import quantized_cases as quantized
+from tests.kernels_cuda.gemm.quantized_cases import byte_input, levels, pair, weights
 
 STEP = np.float32(2**-4)
 

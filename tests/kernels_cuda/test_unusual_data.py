@@ -7,9 +7,9 @@ import pytest
 import gpurt
 from gpurt.plan import report
 from tests.cases.builder import Builder
-from tests.cases.masks import padding_mask_picked_by_ranges
-from tests.cases.recurrent import FEATURES, weights
 from tests.comparison import assert_matches, reference_session
+from tests.kernels_cuda.recurrent.recurrent_cases import FEATURES, weights
+from tests.passes.masks_cases import padding_mask_picked_by_ranges
 
 
 @pytest.fixture

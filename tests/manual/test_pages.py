@@ -98,7 +98,7 @@ def test_every_page_with_code_is_run(page):
         return
     for block in blocks(page, "python"):
         compile(block, str(PAGES[page]), "exec")
-    assert len(blocks(page, "python")) == 3, "tests/serving/two_nodes.py runs each by name."
+    assert len(blocks(page, "python")) == 3, "tests/ray/two_nodes.py runs each by name."
     if os.environ.get("GPURT_TEST_CLUSTER") != "1":
         pytest.skip("its code is only parsed; set GPURT_TEST_CLUSTER=1 for tests/serving to run it")
 

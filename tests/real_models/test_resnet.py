@@ -3,8 +3,8 @@
 import pytest
 
 from gpurt.plan import report
-from tests.cases.convolution import norm
 from tests.cases.table import Case
+from tests.kernels_cuda.conv.convolution_cases import norm
 from tests.planning import layout_changes, plan_for_h100
 
 

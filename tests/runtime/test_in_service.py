@@ -12,9 +12,9 @@ import pytest
 import gpurt
 from gpurt import inference
 from gpurt.device.cache import DiskCache
-from tests.cases.attention import mask_as_bias, self_attention
 from tests.cases.builder import Builder
 from tests.comparison import assert_all_match, assert_matches, reference_session
+from tests.kernels_cuda.attention.attention_cases import mask_as_bias, self_attention
 
 
 def test_memory_stays_level_after_the_largest_size_and_goes_back(subject, cuda, emulator):

@@ -7,7 +7,7 @@ import pytest
 import gpurt
 from gpurt.plan import report
 from gpurt.runtime import context
-from tests.cases import networks
+from tests.backends import networks_cases as networks
 from tests.comparison import assert_matches
 
 

@@ -14,7 +14,7 @@ import gpurt
 from gpurt.numpy_ops.registry import OPERATORS
 from gpurt.tools.comparison import search
 from gpurt.tools.comparison.distance import distance
-from tests.cases import networks
+from tests.backends import networks_cases as networks
 from tests.cases.table import Case
 from tests.comparison import assert_matches, reference_session
 

@@ -8,9 +8,9 @@ import pytest
 import gpurt
 from gpurt import inference
 from gpurt.trt import backend
-from tests.calibration.networks import linear, saved
-from tests.cases.quantized import pair, weights
 from tests.comparison import assert_matches, reference_session
+from tests.kernels_cuda.gemm.quantized_cases import pair, weights
+from tests.tools.calibration.networks import linear, saved
 
 
 def config_for(path, **options):
