@@ -32,7 +32,7 @@ def milliseconds(path):
         kept = gpurt.load(path, device="cpu")
     else:
         with no_full_collections():  # As all of `load` is.
-            kept = [Binder(stretch, {}) for stretch in plan_for_h100(path).stretches]
+            kept = [Binder(segment, {}) for segment in plan_for_h100(path).segments]
     return (time.process_time() - start) * 1e3
 
 milliseconds(tiny)

@@ -94,7 +94,7 @@ def _compile_together(gpu: Device, paths: Sequence[Path], candidates: Sequence[C
         for candidate in candidates:
             with _forced(candidate):
                 plan = make_plan(graph, Target.of(gpu, "fp16"))
-            sources += [launch.kernel for stretch in plan.stretches for launch in stretch.launches]
+            sources += [launch.kernel for segment in plan.segments for launch in segment.launches]
     with gpu.activate():
         gpu.load_kernels(sources)
 

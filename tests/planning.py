@@ -18,11 +18,11 @@ def plan_for_h100(path, precision="fp32", target=H100):
 
 def layout_changes(plan):
     """Where images that are not channels-last occur: "input", "output", or the label of a launch in between."""
-    (stretch,) = plan.stretches
-    places = {tensor.buffer: "input" for tensor in stretch.inputs.values()}
-    places |= {tensor.buffer: "output" for tensor in stretch.outputs.values()}
+    (segment,) = plan.segments
+    places = {tensor.buffer: "input" for tensor in segment.inputs.values()}
+    places |= {tensor.buffer: "output" for tensor in segment.outputs.values()}
     found = {}
-    for launch in stretch.launches:
+    for launch in segment.launches:
         for tensor in launch.tensors:
             # A pointwise convolution sees its image as one matrix, with leading sizes of 1.
             is_image = tensor.rank == 4 and tensor.buffer.lifetime is Lifetime.CALL and tensor.shape[0] != 1

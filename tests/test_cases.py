@@ -45,7 +45,7 @@ def test_cuda(case, precision, cuda, emulated, tmp_path, monkeypatch):
         model.explain()
     )
     check_sizes(case, path, builder, model)
-    launches = [launch for stretch in model._plan.stretches for launch in stretch.launches]
+    launches = [launch for segment in model._plan.segments for launch in segment.launches]
     if case.launches is not None and precision == case.precisions[0]:
         assert sum(not launch.is_alternative for launch in launches) == case.launches, model.explain()
     if emulated:

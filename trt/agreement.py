@@ -28,7 +28,7 @@ _SHARE_AFTER_JUMPS = 0.05
 
 
 class Witness:
-    """Native kernels' values at the edges of every segment. So each engine is judged alone, on realistic data."""
+    """Native kernels' values at the edges of every subgraph. So each engine is judged alone, on realistic data."""
 
     def __init__(
         self,

@@ -48,7 +48,7 @@ def claims(
 ) -> tuple[list[list[ir.Node]], dict[ir.Node, str]]:
     """The nodes of each engine that would be built, and why each other node is left out."""
     maker = EngineMaker(Library(), graph, profiles, TensorRtOptions(), None, False)
-    return [list(segment.nodes) for segment in maker.claim()], maker.partition.reasons
+    return [list(subgraph.nodes) for subgraph in maker.claim()], maker.partition.reasons
 
 
 def make_executor(
@@ -124,6 +124,6 @@ def _warn_of_losses(maker: EngineMaker, *, has_engines: bool) -> None:
         _log.warning("%s, because %s. Give each open input a min, opt and max shape.", effect, maker.gap)
     if maker.failures:
         count, first = len(maker.failures), maker.failures[0]
-        _log.warning("%d TensorRT segment(s) went back to native kernels, the first because %s.", count, first)
+        _log.warning("%d TensorRT subgraph(s) went back to native kernels, the first because %s.", count, first)
     elif maker.boxes and not has_engines:
         _log.warning("No part of the model runs on TensorRT. explain() says why.")

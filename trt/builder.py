@@ -1,4 +1,4 @@
-"""TensorRT's parser and builder, from a segment's ONNX to a serialised engine."""
+"""TensorRT's parser and builder, from a subgraph's ONNX to a serialised engine."""
 
 import logging
 import time

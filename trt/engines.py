@@ -23,7 +23,7 @@ from gpurt.trt.builder import Network, Recipe
 from gpurt.trt.cache import EngineFolder, UserCache
 from gpurt.trt.library import EngineError, Library
 from gpurt.trt.options import TensorRtOptions
-from gpurt.trt.partition import Partition, Segment
+from gpurt.trt.partition import Partition, Subgraph
 from gpurt.trt.ranges import Box, Range, open_axes
 from gpurt.trt.report import BuildReport, EngineSummary
 
@@ -33,7 +33,7 @@ _QUANTIZING = ("QuantizeLinear", "DequantizeLinear")
 
 @dataclass(frozen=True)
 class Parsed:
-    """A segment that TensorRT's parser takes. The keys are the names in its ONNX."""
+    """A subgraph that TensorRT's parser takes. The keys are the names in its ONNX."""
 
     network: Network
     digest: str
@@ -90,32 +90,34 @@ class EngineMaker:
         folder = options.cache_dir
         self._cache = UserCache.for_user("engines") if folder is None else EngineFolder(Path(folder))
 
-    def claim(self) -> dict[Segment, Parsed]:
-        """The segments that are to become engines. Nothing is built."""
+    def claim(self) -> dict[Subgraph, Parsed]:
+        """The subgraphs that are to become engines. Nothing is built."""
         if self.boxes:
             return self._parse_all()
         assert self.gap is not None
-        while segments := self.partition.segments():
-            self._decline((node for segment in segments for node in segment.nodes), self.gap)
+        while subgraphs := self.partition.subgraphs():
+            self._decline((node for subgraph in subgraphs for node in subgraph.nodes), self.gap)
         return {}
 
     def make(self) -> list[Built]:
-        """A segment that fails is left out, with its reason in the partition."""
+        """A subgraph that fails is left out, with its reason in the partition."""
         parsed = self.claim()
         if not self.boxes:
             return []
         self.order, self.conditions = self.partition.order(), self.partition.conditions()
         self.narrowed = [box.narrowed(self.conditions) for box in self.boxes]
         engines = []
-        for number, segment in enumerate(list(parsed), 1):
+        for number, subgraph in enumerate(list(parsed), 1):
             try:
-                engines.append(self._build(segment, parsed.pop(segment), f"engine {number} ({len(segment.nodes)} ops)"))
+                engines.append(
+                    self._build(subgraph, parsed.pop(subgraph), f"engine {number} ({len(subgraph.nodes)} ops)")
+                )
             except EngineError as error:
-                self.fail(segment.nodes, error)
+                self.fail(subgraph.nodes, error)
         return engines
 
     def fail(self, nodes: Iterable[ir.Node], error: Error) -> None:
-        """For a segment that the parser took, whose loss is worth a warning."""
+        """For a subgraph that the parser took, whose loss is worth a warning."""
         self.failures.append(str(error).rstrip("."))
         self._decline(nodes, self.failures[-1])
 
@@ -128,39 +130,39 @@ class EngineMaker:
             report.native.setdefault(reason, Counter())[node.op_type] += 1
         return report
 
-    def _parse_all(self) -> dict[Segment, Parsed]:
-        """Each refusal changes the segments, and the parser may stop at its first, so this goes on until none."""
-        parsed: dict[Segment, Parsed] = {}
+    def _parse_all(self) -> dict[Subgraph, Parsed]:
+        """Each refusal changes the subgraphs, and the parser may stop at its first, so this goes on until none."""
+        parsed: dict[Subgraph, Parsed] = {}
         while True:
-            segments = self.partition.segments()
-            parsed = {each: found for each in segments if (found := parsed.get(each) or self._parse(each))}
-            if len(parsed) == len(segments):
+            subgraphs = self.partition.subgraphs()
+            parsed = {each: found for each in subgraphs if (found := parsed.get(each) or self._parse(each))}
+            if len(parsed) == len(subgraphs):
                 return parsed
 
-    def _parse(self, segment: Segment) -> Parsed | None:
-        written = extract(segment.nodes, segment.outputs, {"Attention": attention.spell})
+    def _parse(self, subgraph: Subgraph) -> Parsed | None:
+        written = extract(subgraph.nodes, subgraph.outputs, {"Attention": attention.spell})
         try:
             model = written.model.SerializeToString()
             network = Network(self._library, model)
         except (EncodeError, ValueError):
-            self._decline(segment.nodes, "its segment passes the 2 GiB that an ONNX message can hold")
+            self._decline(subgraph.nodes, "its subgraph passes the 2 GiB that an ONNX message can hold")
             return None
         except EngineError as error:
-            self._decline(segment.nodes, str(error))
+            self._decline(subgraph.nodes, str(error))
             return None
         for index, text in network.errors.items():
-            nodes = [written.origins[index]] if 0 <= index < len(written.origins) else segment.nodes
+            nodes = [written.origins[index]] if 0 <= index < len(written.origins) else subgraph.nodes
             self._decline(nodes, f"TensorRT's parser refuses it: {text}")
         sizes = {name: value for name, value in written.inputs.items() if name in network.size_inputs}
         unbounded = {value for value in sizes.values() if facts(value).content is None}
-        readers = [node for node in segment.nodes if not unbounded.isdisjoint(node.inputs)]
+        readers = [node for node in subgraph.nodes if not unbounded.isdisjoint(node.inputs)]
         self._decline(readers, "TensorRT needs a range for the values of its input, which depend on data")
         if network.errors or readers:
             return None
         inputs = {name: value for name, value in written.inputs.items() if name not in sizes}
         return Parsed(network, hashlib.sha256(model).hexdigest(), inputs, sizes, written.outputs)
 
-    def _build(self, segment: Segment, parsed: Parsed, title: str) -> Built:
+    def _build(self, subgraph: Subgraph, parsed: Parsed, title: str) -> Built:
         profiles = [_ranges(parsed, box) for box in self.narrowed]
         profiles = [each for index, each in enumerate(profiles) if each not in profiles[:index]]
         library, device = self._library, self._device
@@ -174,13 +176,13 @@ class EngineMaker:
             content = parsed.network.build(recipe, title)
             self._cache.write(key, content)
         summary = EngineSummary(
-            Counter(node.op_type for node in segment.nodes),
-            _precision(segment.nodes, self._allows_tf32),
+            Counter(node.op_type for node in subgraph.nodes),
+            _precision(subgraph.nodes, self._allows_tf32),
             len(content),
             cached is not None,
             self._cache.path(key, content) if isinstance(self._cache, EngineFolder) else None,
         )
-        return Built(segment.nodes, parsed.inputs, parsed.size_inputs, parsed.outputs, profiles, key, content, summary)
+        return Built(subgraph.nodes, parsed.inputs, parsed.size_inputs, parsed.outputs, profiles, key, content, summary)
 
 
 def _ranges(parsed: Parsed, box: Box) -> dict[str, Range]:
@@ -191,7 +193,7 @@ def _ranges(parsed: Parsed, box: Box) -> dict[str, Range]:
 
 
 def _precision(nodes: Sequence[ir.Node], allows_tf32: bool) -> str:
-    """The lowest in the segment. A strongly typed engine computes in the graph's own types."""
+    """The lowest in the subgraph. A strongly typed engine computes in the graph's own types."""
     types = {facts(value).dtype for node in nodes for value in node.outputs}
     floats = "bf16" if BFLOAT16 in types else "fp16" if FLOAT16 in types else "tf32" if allows_tf32 else "fp32"
     return f"{floats} with Q/DQ" if any(node.op_type in _QUANTIZING for node in nodes) else floats

@@ -9,7 +9,7 @@ from gpurt.support.errors import Error
 
 @dataclass(frozen=True)
 class TensorRtOptions:
-    min_subgraph_size: int = 3  # A segment of fewer ops stays on native kernels.
+    min_subgraph_size: int = 3  # A subgraph of fewer ops stays on native kernels.
     excluded_ops: frozenset[str] = frozenset()  # ONNX op types.
     workspace_bytes: int | None = None  # The most scratch memory that one layer may take.
     strict_shapes: bool = False  # Raise outside every profile, instead of answering from native kernels.

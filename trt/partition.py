@@ -1,4 +1,4 @@
-"""Divides a graph into the fewest segments for engines that leave it acyclic."""
+"""Divides a graph into the fewest subgraphs for engines that leave it acyclic."""
 
 from collections.abc import Container
 from dataclasses import dataclass
@@ -23,13 +23,13 @@ _INDEXED = {"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterN
 
 
 @dataclass(frozen=True)
-class Segment:
+class Subgraph:
     nodes: tuple[ir.Node, ...]
     outputs: tuple[ir.Value, ...]
 
 
 class Partition:
-    """`reasons` says why a node that computes is in no engine. Add to it, and `segments` divides anew."""
+    """`reasons` says why a node that computes is in no engine. Add to it, and `subgraphs` divides anew."""
 
     def __init__(self, graph: ir.Graph, options: TensorRtOptions) -> None:
         self._graph, self._options = graph, options
@@ -49,7 +49,7 @@ class Partition:
                 if reason := self._declines(node):
                     self.reasons[node] = reason
 
-    def segments(self) -> list[Segment]:
+    def subgraphs(self) -> list[Subgraph]:
         while True:
             by_turn: dict[int, list[ir.Node]] = {}
             for node, turn in self._turns().items():
@@ -58,11 +58,11 @@ class Partition:
             least = self._options.min_subgraph_size
             small = [node for nodes in by_turn.values() if len(nodes) < least for node in nodes]
             if not small:
-                return [self._segment(by_turn[turn]) for turn in sorted(by_turn)]
-            self.reasons |= dict.fromkeys(small, f"its segment has fewer ops than min_subgraph_size, {least}")
+                return [self._subgraph(by_turn[turn]) for turn in sorted(by_turn)]
+            self.reasons |= dict.fromkeys(small, f"its subgraph has fewer ops than min_subgraph_size, {least}")
 
     def order(self) -> list[ir.Node]:
-        """A running order of all nodes in which those of each segment lie together."""
+        """A running order of all nodes in which those of each subgraph lie together."""
         turns = self._turns()
         return sorted(turns, key=turns.__getitem__)
 
@@ -80,7 +80,7 @@ class Partition:
     def _turns(self) -> dict[ir.Node, int]:
         """Native nodes run in even turns and engines in odd ones, each node as early as it can.
 
-        No node comes in an earlier turn than what it reads, so no path leaves a segment and comes back.
+        No node comes in an earlier turn than what it reads, so no path leaves a subgraph and comes back.
         """
         turns: dict[ir.Node, int] = {}
         for node in self._graph:
@@ -96,10 +96,10 @@ class Partition:
         dims += [dim for each in contents if each is not None for dim in each.ravel()]
         return all(each is not None for each in contents) and symbols_in(dims) <= self._symbols
 
-    def _segment(self, nodes: list[ir.Node]) -> Segment:
+    def _subgraph(self, nodes: list[ir.Node]) -> Subgraph:
         inside = {*nodes, *self._idle}
         values = (value for node in nodes for value in node.outputs)
-        return Segment(tuple(nodes), tuple(value for value in values if _is_read_beyond(value, inside)))
+        return Subgraph(tuple(nodes), tuple(value for value in values if _is_read_beyond(value, inside)))
 
     def _declines(self, node: ir.Node) -> str | None:
         if node.op_type in self._options.excluded_ops:

@@ -1,4 +1,4 @@
-"""Turns a graph into stretches of kernel launches, with host steps between them only where they are needed."""
+"""Turns a graph into segments of kernel launches, with host steps between them only where they are needed."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from gpurt.graph.collector import no_full_collections
 from gpurt.graph.facts import requirements, symbols_of
 from gpurt.graph.faults import attempting
 from gpurt.kernels_cuda.launch.site import Scope, Storage, Target
-from gpurt.plan.steps import Plan, SizesStep, Step, Stretch, Task
+from gpurt.plan.steps import Plan, Segment, SizesStep, Step, Task
 from gpurt.support.experiments import Experiment
 
 
@@ -41,15 +41,15 @@ def make_partial_plan(
     return Plan(list(graph.inputs), list(results), _Planner(target, storage).steps(graph, order, results))
 
 
-def _credit_copies(stretch: Stretch, start: int, nodes: Sequence[ir.Node]) -> None:
+def _credit_copies(segment: Segment, start: int, nodes: Sequence[ir.Node]) -> None:
     """Says for whom the launches from `start` on rearrange data."""
-    stretch.launches[start:] = [
-        replace(launch, task=Task(nodes, launch.label, launch.tensors)) for launch in stretch.launches[start:]
+    segment.launches[start:] = [
+        replace(launch, task=Task(nodes, launch.label, launch.tensors)) for launch in segment.launches[start:]
     ]
 
 
 class _Planner:
-    """The open stretch joins `steps` only when it closes, so a host step that does not need it goes before it."""
+    """The open segment joins `steps` only when it closes, so a host step that does not need it goes before it."""
 
     def __init__(self, target: Target, storage: Storage) -> None:
         self._target, self._storage = target, storage
@@ -79,7 +79,7 @@ class _Planner:
                 if node is taken[node].nodes[-1]:
                     self._add_engine_call(taken[node])
             elif where is Where.SIZES:
-                self._scope.stretch.requirements += requirements(node)
+                self._scope.segment.requirements += requirements(node)
                 self._unmade.update(node.outputs)
             elif where is Where.HOST:
                 self._add_host_step(node, reason)
@@ -90,7 +90,7 @@ class _Planner:
                 self._add_kernel(groups[node])
         for value in results:
             self._provide(value)
-        self._close_stretch()
+        self._close_segment()
         return self._steps
 
     def _plan_body(self, graph: ir.Graph, outer: Sequence[ir.Value]) -> Plan:
@@ -104,43 +104,43 @@ class _Planner:
             self._provide(value)
         # A body's kernels trust sizes that only the requirements so far make true.
         if step.bodies or any(self._homes.get(value) is self._scope for value in needed):
-            self._close_stretch()
+            self._close_segment()
         self._steps.append(step)
 
     def _add_kernel(self, group: Group) -> None:
-        scope, start = self._scope, len(self._scope.stretch.launches)
+        scope, start = self._scope, len(self._scope.segment.launches)
         launches = make_launches(group, scope)
         label = " + ".join(node.op_type for node in group.nodes)
-        _credit_copies(scope.stretch, start, group.nodes)
+        _credit_copies(scope.segment, start, group.nodes)
         task = Task(group.nodes, label)
-        scope.stretch.launches += [replace(launch, label=launch.label or label, task=task) for launch in launches]
-        scope.stretch.nodes += group.nodes
-        scope.stretch.requirements += [need for node in group.nodes for need in requirements(node)]
+        scope.segment.launches += [replace(launch, label=launch.label or label, task=task) for launch in launches]
+        scope.segment.nodes += group.nodes
+        scope.segment.requirements += [need for node in group.nodes for need in requirements(node)]
         results = [value for value in group.nodes[-1].outputs if scope.holds(value)]
         self._homes |= dict.fromkeys(results, scope)
         if deciding := [value for value in results if symbols_of(value)]:  # Later sizes depend on their elements.
             for value in deciding:
                 self._provide(value)
-            self._close_stretch()
+            self._close_segment()
 
     def _add_block(self, block: Block) -> None:
-        scope, start = self._scope, len(self._scope.stretch.launches)
+        scope, start = self._scope, len(self._scope.segment.launches)
         for group in block.groups:
             self._add_kernel(group)
-        added = scope.stretch.launches[start:]
+        added = scope.segment.launches[start:]
         fused, separate = fuse(block, [launch for launch in added if not launch.task.copied], scope)
         task = Task(block.nodes, " + ".join(node.op_type for node in block.nodes))
         copies = [launch for launch in added if launch.task.copied]  # Of operands, which either form needs.
         fused = [replace(launch, label=task.label, task=task) for launch in fused]
-        scope.stretch.launches[start:] = [*copies, *fused, *separate]
+        scope.segment.launches[start:] = [*copies, *fused, *separate]
 
     def _add_engine_call(self, offload: Offload) -> None:
-        stretch, start = self._scope.stretch, len(self._scope.stretch.launches)
+        segment, start = self._scope.segment, len(self._scope.segment.launches)
         call = engine_call(offload, self._scope)
-        _credit_copies(stretch, start, offload.nodes[:1])
-        stretch.engine_calls.append(replace(call, task=Task(offload.nodes, offload.label)))
-        stretch.nodes += offload.nodes
-        stretch.requirements += [need for node in offload.nodes for need in requirements(node)]
+        _credit_copies(segment, start, offload.nodes[:1])
+        segment.engine_calls.append(replace(call, task=Task(offload.nodes, offload.label)))
+        segment.nodes += offload.nodes
+        segment.requirements += [need for node in offload.nodes for need in requirements(node)]
         self._homes |= dict.fromkeys(offload.outputs, self._scope)
 
     def _provide(self, value: ir.Value) -> None:
@@ -149,15 +149,15 @@ class _Planner:
             self._unmade.remove(value)
             self._steps.append(SizesStep(value))
         elif (home := self._homes.get(value)) is not None:
-            start, maker = len(home.stretch.launches), value.producer()
-            home.stretch.outputs[value] = home.in_layout(home.tensor(value), channels_last=False)
-            _credit_copies(home.stretch, start, [] if maker is None else [maker])
+            start, maker = len(home.segment.launches), value.producer()
+            home.segment.outputs[value] = home.in_layout(home.tensor(value), channels_last=False)
+            _credit_copies(home.segment, start, [] if maker is None else [maker])
 
-    def _close_stretch(self) -> None:
-        stretch = self._scope.stretch
-        stretch.note_homes(self._scope.tensors)
-        for value in stretch.inputs:
+    def _close_segment(self) -> None:
+        segment = self._scope.segment
+        segment.note_homes(self._scope.tensors)
+        for value in segment.inputs:
             self._provide(value)
-        if stretch.nodes or stretch.requirements:
-            self._steps.append(stretch)
+        if segment.nodes or segment.requirements:
+            self._steps.append(segment)
         self._scope = Scope(self._target, self._storage)

@@ -102,7 +102,7 @@ def find_concatenations(
     kept: Container[ir.Value],
     on_host: Container[ir.Node],
 ) -> None:
-    """Sets each group's `concat`. Both must be in one stretch, whose start checks that the parts' sizes agree."""
+    """Sets each group's `concat`. Both must be in one segment, whose start checks that the parts' sizes agree."""
     waiting: dict[ir.Node | None, list[Group]] = {}
     indifferent = {node for node in order if node in idle or (node in groups and node.op_type in _READ_SLICES)}
     for node in order:

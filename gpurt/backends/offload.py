@@ -1,4 +1,4 @@
-"""Nodes that another library's engine runs, in the middle of a stretch of our own kernels."""
+"""Nodes that another library's engine runs, in the middle of a segment of our own kernels."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -38,7 +38,7 @@ def engine_call(offload: Offload, scope: Scope) -> EngineCall:
         tensors.append(scope.tensors[value])
     tensors.append(Tensor.new(np.dtype(np.uint8), (offload.engine.scratch_bytes,)))
     sizes = [list(np.asarray(facts(value).content).ravel()) for value in offload.size_inputs]
-    return EngineCall(offload.engine, tensors, sizes, len(scope.stretch.launches), offload.label)
+    return EngineCall(offload.engine, tensors, sizes, len(scope.segment.launches), offload.label)
 
 
 def _readable(tensor: Tensor, scope: Scope) -> Tensor:
@@ -46,7 +46,7 @@ def _readable(tensor: Tensor, scope: Scope) -> Tensor:
     if divides(ALIGNMENT, dense.offset * dense.dtype.itemsize):
         return dense
     aligned = Tensor.new(dense.dtype, dense.shape)
-    scope.stretch.launches.append(replace(copy(dense, aligned), label="copy"))
+    scope.segment.launches.append(replace(copy(dense, aligned), label="copy"))
     return aligned
 
 

@@ -1,4 +1,4 @@
-"""Places a stretch's buffers in one block of memory, so that those never alive together share it.
+"""Places a segment's buffers in one block of memory, so that those never alive together share it.
 
 Which buffer lies below which is decided once, at a typical size. At any other size each buffer just starts where
 the highest of those below it ends, which is always valid and takes no search.
@@ -8,7 +8,7 @@ import bisect
 from collections.abc import Iterable, Mapping, Sequence
 
 from gpurt.graph.dims import Symbol, evaluate
-from gpurt.plan.steps import Stretch
+from gpurt.plan.steps import Segment
 from gpurt.plan.tensors import Buffer, Lifetime
 
 ALIGNMENT = 256
@@ -19,9 +19,9 @@ def aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
-def lifetimes(stretch: Stretch) -> dict[Buffer, range]:
+def lifetimes(segment: Segment) -> dict[Buffer, range]:
     """The moments at which each arena buffer is alive. Inputs arrive at 0, and piece n of work runs at n + 1."""
-    moments = [stretch.inputs.values(), *(each.tensors for each in stretch.work), stretch.outputs.values()]
+    moments = [segment.inputs.values(), *(each.tensors for each in segment.work), segment.outputs.values()]
     spans: dict[Buffer, range] = {}
     for moment, tensors in enumerate(moments):
         for tensor in tensors:
@@ -35,11 +35,11 @@ class Placement:
 
     def __init__(
         self,
-        stretch: Stretch,
+        segment: Segment,
         typical: Mapping[Symbol, int],
         side_by_side: Iterable[tuple[Sequence[Buffer], Sequence[Buffer]]] = (),
     ) -> None:
-        spans = lifetimes(stretch)
+        spans = lifetimes(segment)
         apart = _crowded_out(spans)
         for buffer in apart:
             del spans[buffer]

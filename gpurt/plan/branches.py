@@ -1,4 +1,4 @@
-"""Spreads a stretch's jobs over a few lanes, which a CUDA graph runs side by side.
+"""Spreads a segment's jobs over a few lanes, which a CUDA graph runs side by side.
 
 A lane runs its jobs in order, and waits for another lane only at a hazard. The lanes hold at every size: a job whose
 launches are left out still passes its waits on. Memory adds no waits, since each lane has its own workspaces, and
@@ -12,7 +12,7 @@ from typing import TypeAlias
 from gpurt.graph.dims import Symbol, symbols_in
 from gpurt.plan.arena import Placement
 from gpurt.plan.hazards import Access, Job, find_jobs
-from gpurt.plan.steps import Argument, Stretch
+from gpurt.plan.steps import Argument, Segment
 from gpurt.plan.symbols import typical_sizes
 from gpurt.plan.tensors import Buffer, Lifetime, Tensor
 
@@ -42,41 +42,41 @@ class Turn:
 
 @dataclass(frozen=True)
 class Branches:
-    turns: Sequence[Turn]  # In the stretch's order, in which the launches may also run on one stream.
+    turns: Sequence[Turn]  # In the segment's order, in which the launches may also run on one stream.
     placement: Placement
 
 
-def find_branches(stretch: Stretch, preferred: Mapping[Symbol, int]) -> Branches | None:
-    """None if the stretch is best left as a chain. So is one with engines, which may use streams of their own."""
-    if stretch.engine_calls:
+def find_branches(segment: Segment, preferred: Mapping[Symbol, int]) -> Branches | None:
+    """None if the segment is best left as a chain. So is one with engines, which may use streams of their own."""
+    if segment.engine_calls:
         return None
-    typical = typical_sizes(symbols_in(buffer.nbytes for buffer in stretch.buffers), preferred)
-    jobs, most_bytes = find_jobs(stretch), None
+    typical = typical_sizes(symbols_in(buffer.nbytes for buffer in segment.buffers), preferred)
+    jobs, most_bytes = find_jobs(segment), None
     for reach in _REACHES:
         turns, clocks = _take_turns(jobs, reach)
         if not any(turn.lane for turn in turns):
             break
-        most_bytes = most_bytes or MOST_GROWTH * Placement(stretch, typical).typical_bytes
-        placement = Placement(stretch, typical, _side_by_side(jobs, turns, clocks, reach))
+        most_bytes = most_bytes or MOST_GROWTH * Placement(segment, typical).typical_bytes
+        placement = Placement(segment, typical, _side_by_side(jobs, turns, clocks, reach))
         if placement.typical_bytes <= most_bytes:
             return Branches(turns, placement)
     return None
 
 
-def with_own_workspaces(stretch: Stretch, turns: Sequence[Turn], twins: dict[tuple[Buffer, int], Buffer]) -> Stretch:
-    """`twins` collects each lane's copy of each workspace, for all of a plan's stretches to share."""
+def with_own_workspaces(segment: Segment, turns: Sequence[Turn], twins: dict[tuple[Buffer, int], Buffer]) -> Segment:
+    """`twins` collects each lane's copy of each workspace, for all of a plan's segments to share."""
 
     def in_lane(argument: Argument, lane: int) -> Argument:
         if not isinstance(argument, Tensor) or argument.buffer.lifetime is not Lifetime.CONTEXT:
             return argument
         return replace(argument, buffer=twins.setdefault((argument.buffer, lane), replace(argument.buffer)))
 
-    launches = list(stretch.launches)
+    launches = list(segment.launches)
     for turn in turns:
         for index in turn.launches if turn.lane else ():
             arguments = [in_lane(argument, turn.lane) for argument in launches[index].arguments]
             launches[index] = replace(launches[index], arguments=arguments)
-    return replace(stretch, launches=launches)
+    return replace(segment, launches=launches)
 
 
 def _later(first: _Clock, second: _Clock) -> _Clock:

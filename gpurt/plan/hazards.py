@@ -1,4 +1,4 @@
-"""Which buffers each part of a stretch reads and writes.
+"""Which buffers each part of a segment reads and writes.
 
 A launch's arguments do not say. But values never change once they are made, so the launches of a node write only
 where its results lie, and to buffers that no earlier node has named. All else that they name, they only read.
@@ -11,7 +11,7 @@ from itertools import groupby
 
 import onnx_ir as ir
 
-from gpurt.plan.steps import Stretch, Task
+from gpurt.plan.steps import Segment, Task
 from gpurt.plan.tensors import Buffer, Lifetime
 
 
@@ -25,19 +25,19 @@ class Access(Enum):
 class Job:
     """The launches of one task, which always run one after another."""
 
-    launches: range  # Of the stretch's.
+    launches: range  # Of the segment's.
     accesses: Mapping[Buffer, Access]  # Weights and workspaces aside.
     continues: bool  # Whether it works for the same nodes as the job before, which prepared an operand.
 
 
-def find_jobs(stretch: Stretch) -> list[Job]:
+def find_jobs(segment: Segment) -> list[Job]:
     jobs: list[Job] = []
-    makers: dict[Buffer, Task | None] = {tensor.buffer: None for tensor in stretch.inputs.values()}
+    makers: dict[Buffer, Task | None] = {tensor.buffer: None for tensor in segment.inputs.values()}
     start, previous = 0, None
-    for task, group in groupby(stretch.launches, lambda launch: launch.task):
+    for task, group in groupby(segment.launches, lambda launch: launch.task):
         launches = list(group)
-        results = {stretch.homes.get(value) for node in task.nodes for value in node.outputs}
-        operands = {stretch.homes.get(value) for node in task.nodes for value in _given(node)}
+        results = {segment.homes.get(value) for node in task.nodes for value in node.outputs}
+        operands = {segment.homes.get(value) for node in task.nodes for value in _given(node)}
         accesses = {}
         for buffer in (tensor.buffer for launch in launches for tensor in launch.tensors):
             if buffer.lifetime in (Lifetime.MODEL, Lifetime.CONTEXT):
@@ -45,7 +45,7 @@ def find_jobs(stretch: Stretch) -> list[Job]:
             maker = makers.setdefault(buffer, task)
             if buffer in results:
                 accesses[buffer] = Access.CHANGE if buffer in operands or task.copied else Access.FILL
-            elif maker is task or not task.nodes or not stretch.homes or buffer.lifetime is Lifetime.FAULT:
+            elif maker is task or not task.nodes or not segment.homes or buffer.lifetime is Lifetime.FAULT:
                 accesses[buffer] = Access.CHANGE
             else:  # An operand may take several launches to prepare.
                 accesses[buffer] = Access.CHANGE if task.copied and _serve_alike(maker, task) else Access.READ

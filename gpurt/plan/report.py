@@ -8,7 +8,7 @@ from itertools import accumulate
 from gpurt.graph.dims import evaluate, symbols_in
 from gpurt.graph.facts import symbols_of
 from gpurt.plan.arena import Placement, lifetimes
-from gpurt.plan.steps import EngineCall, HostStep, Plan, Stretch
+from gpurt.plan.steps import EngineCall, HostStep, Plan, Segment
 from gpurt.plan.symbols import Sizes, typical_sizes
 
 
@@ -37,11 +37,11 @@ def memory(plan: Plan, shapes: Mapping[str, Sequence[int]]) -> MemoryUse:
     """For a plan whose sizes all follow from its inputs' shapes."""
     sizes = input_sizes(plan, shapes)
     arena = live = 0
-    for stretch in plan.stretches:
-        symbols = symbols_in(buffer.nbytes for buffer in stretch.buffers)
-        placement, spans = Placement(stretch, typical_sizes(symbols, {})), lifetimes(stretch)
+    for segment in plan.segments:
+        symbols = symbols_in(buffer.nbytes for buffer in segment.buffers)
+        placement, spans = Placement(segment, typical_sizes(symbols, {})), lifetimes(segment)
         buffer_sizes = [evaluate(buffer.nbytes, sizes) for buffer in placement.buffers]
-        changes = [0] * (len(stretch.work) + 3)
+        changes = [0] * (len(segment.work) + 3)
         for buffer, nbytes in zip(placement.buffers, buffer_sizes, strict=True):
             changes[spans[buffer].start] += nbytes
             changes[spans[buffer].stop] -= nbytes
@@ -64,12 +64,12 @@ def describe_steps(plan: Plan) -> Iterator[str]:
             yield "NumPy, for shape arithmetic:" if plan.uses_symbols else "NumPy:"
             yield from _counted(quiet)
             quiet = Counter()
-        if isinstance(step, Stretch) and step.engine_calls:
+        if isinstance(step, Segment) and step.engine_calls:
             joined = all(call.engine.joins_graphs for call in step.engine_calls)
             yield f"Engines and CUDA kernels, {len(step.nodes)} ops{', replayed as one graph' * joined}:"
             work = [each for each in step.work if isinstance(each, EngineCall) or not each.is_alternative]
             yield from _counted(Counter(each.label for each in work))
-        elif isinstance(step, Stretch) and step.launches:
+        elif isinstance(step, Segment) and step.launches:
             yield f"CUDA kernels, {len(step.nodes)} ops, replayed as one graph:"
             yield from _counted(Counter(launch.label for launch in step.launches if not launch.is_alternative))
         elif isinstance(step, HostStep):

@@ -77,13 +77,13 @@ class EngineCall:
     engine: Engine
     tensors: Sequence[Tensor]  # Inputs, outputs, then scratch. All are dense, and start on a multiple of 256 bytes.
     sizes: Sequence[Sequence[Dim]]  # The elements of each input that the engine reads on the host.
-    position: int  # How many of the stretch's launches come before it.
+    position: int  # How many of the segment's launches come before it.
     label: str
     task: Task = field(default_factory=Task, compare=False, repr=False)
 
 
 @dataclass(eq=False)
-class Stretch:
+class Segment:
     """Launches with no host work between them, which replay as one CUDA graph."""
 
     inputs: dict[ir.Value, Tensor] = field(default_factory=dict)  # Dense, as are the outputs.
@@ -136,19 +136,19 @@ class Body:
     captured: list[ir.Value]
 
 
-Step: TypeAlias = Stretch | HostStep | SizesStep
+Step: TypeAlias = Segment | HostStep | SizesStep
 
 
 def reads_of(step: Step) -> list[ir.Value | None]:
     if isinstance(step, HostStep):
         return [*step.node.inputs, *(value for body in step.bodies.values() for value in body.captured)]
-    return list(step.inputs) if isinstance(step, Stretch) else []
+    return list(step.inputs) if isinstance(step, Segment) else []
 
 
 def writes_of(step: Step) -> list[ir.Value]:
     if isinstance(step, HostStep):
         return list(step.node.outputs)
-    return list(step.outputs) if isinstance(step, Stretch) else [step.value]
+    return list(step.outputs) if isinstance(step, Segment) else [step.value]
 
 
 @dataclass(eq=False)
@@ -167,5 +167,5 @@ class Plan:
                     yield from body.plan.walk()
 
     @property
-    def stretches(self) -> list[Stretch]:
-        return [step for step in self.walk() if isinstance(step, Stretch)]
+    def segments(self) -> list[Segment]:
+        return [step for step in self.walk() if isinstance(step, Segment)]

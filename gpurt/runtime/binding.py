@@ -1,4 +1,4 @@
-"""From a stretch to the launches of one size: straight-line arithmetic, with no search and no compiler."""
+"""From a segment to the launches of one size: straight-line arithmetic, with no search and no compiler."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from gpurt.graph.shapes.arithmetic import compile_dims
 from gpurt.graph.shapes.assumptions import Assumption
 from gpurt.plan.arena import Placement
 from gpurt.plan.branches import Branches
-from gpurt.plan.steps import BoundEngine, Stretch
+from gpurt.plan.steps import BoundEngine, Segment
 from gpurt.plan.symbols import Sizes, typical_sizes, unmet
 from gpurt.plan.tensors import Buffer, Lifetime, Tensor
 from gpurt.support.errors import Error
@@ -34,7 +34,7 @@ class Place:
 
 @dataclass(slots=True)
 class Binding:
-    """A stretch at one size, in one context's memory."""
+    """A segment at one size, in one context's memory."""
 
     words: np.ndarray  # All the launches' arguments. They point into it.
     launches: list[BoundLaunch]
@@ -46,22 +46,22 @@ class Binding:
 
 
 class Binder:
-    """Every number that a stretch needs is a slot of one list: the computed ones first, then the constants."""
+    """Every number that a segment needs is a slot of one list: the computed ones first, then the constants."""
 
-    def __init__(self, stretch: Stretch, preferred: Mapping[Symbol, int], branches: Branches | None = None) -> None:
-        self.stretch = stretch
+    def __init__(self, segment: Segment, preferred: Mapping[Symbol, int], branches: Branches | None = None) -> None:
+        self.segment = segment
         self.turns = branches.turns if branches else ()
-        buffers = stretch.buffers
-        ends = [*stretch.inputs.values(), *stretch.outputs.values()]
-        ends += [tensor for call in stretch.engine_calls for tensor in call.tensors]
-        words = [*(argument for launch in stretch.launches for argument in launch.arguments), *ends]
+        buffers = segment.buffers
+        ends = [*segment.inputs.values(), *segment.outputs.values()]
+        ends += [tensor for call in segment.engine_calls for tensor in call.tensors]
+        words = [*(argument for launch in segment.launches for argument in launch.arguments), *ends]
         numbers = [word.offset * word.dtype.itemsize if isinstance(word, Tensor) else word for word in words]
         dims: list[Dim] = [0 if number is None else number for number in numbers]
-        dims += [size for launch in stretch.launches for size in (*launch.grid, launch.when)]
+        dims += [size for launch in segment.launches for size in (*launch.grid, launch.when)]
         dims += [size for tensor in ends for size in tensor.shape]
-        dims += [size for call in stretch.engine_calls for sizes in call.sizes for size in sizes]
+        dims += [size for call in segment.engine_calls for sizes in call.sizes for size in sizes]
         dims += [buffer.nbytes for buffer in buffers]
-        dims += [requirement.holds for requirement in stretch.requirements]
+        dims += [requirement.holds for requirement in segment.requirements]
         computed = list(dict.fromkeys(dim for dim in dims if isinstance(dim, Expression)))
         self._constants = list(dict.fromkeys(int(dim) for dim in dims if not isinstance(dim, Expression)))
         ordered: list[Dim] = [*computed, *self._constants]
@@ -69,14 +69,14 @@ class Binder:
 
         self.symbols = sorted(symbols_in(computed), key=lambda symbol: symbol.serial)
         self._compute = compile_dims(self.symbols, computed)
-        self.placement = branches.placement if branches else Placement(stretch, typical_sizes(self.symbols, preferred))
+        self.placement = branches.placement if branches else Placement(segment, typical_sizes(self.symbols, preferred))
         self.arena_buffers = self.placement.buffers
         self.lasting_buffers = [buffer for buffer in buffers if buffer.lifetime is not Lifetime.CALL]
         self.faults = [buffer for buffer in buffers if buffer.lifetime is Lifetime.FAULT]
 
         self.checks: dict[int, Requirement] = {}
         # Assumptions come first: where one is broken, the other requirements mean nothing.
-        for requirement in sorted(stretch.requirements, key=lambda each: not isinstance(each, Assumption)):
+        for requirement in sorted(segment.requirements, key=lambda each: not isinstance(each, Assumption)):
             self.checks.setdefault(slot[requirement.holds], requirement)
         self._size_slots = [slot[buffer.nbytes] for buffer in self.arena_buffers]
         # A word is a number plus a base: its buffer's address, or the 0 that ends the list of bases.
@@ -84,10 +84,10 @@ class Binder:
         self._word_slots = np.array([slot[dim] for dim in dims[: len(words)]], np.intp)
         self._word_bases = np.array([base[w.buffer] if isinstance(w, Tensor) else -1 for w in words], np.intp)
         self._ends = [([slot[size] for size in tensor.shape], tensor.dtype) for tensor in ends]
-        self._engine_sizes = [[[slot[size] for size in each] for each in call.sizes] for call in stretch.engine_calls]
+        self._engine_sizes = [[[slot[size] for size in each] for each in call.sizes] for call in segment.engine_calls]
         self._launches = []
         position = 0
-        for launch in stretch.launches:
+        for launch in segment.launches:
             nbytes = len(launch.arguments) * _WORD_BYTES
             slots = [slot[size] for size in (*launch.grid, launch.when)]
             self._launches.append((*slots, launch.threads, launch.shared_bytes, position, nbytes))
@@ -130,20 +130,20 @@ class Binder:
         for address, (slots, dtype) in zip(words[len(words) - len(self._ends) :].tolist(), self._ends, strict=True):
             shape = tuple([numbers[slot] for slot in slots])
             places.append(Place(address, shape, dtype, math.prod(shape) * dtype.itemsize))
-        split = len(self.stretch.inputs)
-        end = split + len(self.stretch.outputs)
+        split = len(self.segment.inputs)
+        end = split + len(self.segment.outputs)
         binding = Binding(words, launches, places[:split], places[split:end])
         if self._engine_sizes:
             binding.engines = list(self._bind_engines(numbers, places[end:]))
         return binding
 
     def runs(self, numbers: Sequence[int]) -> list[bool]:
-        """Whether each of the stretch's launches runs at this size."""
+        """Whether each of the segment's launches runs at this size."""
         return [all(numbers[slot] for slot in launch[:4]) for launch in self._launches]
 
     def _bind_engines(self, numbers: Sequence[int], places: Sequence[Place]) -> Iterator[tuple[int, BoundEngine]]:
         runs = self.runs(numbers)
-        for call, slots in zip(self.stretch.engine_calls, self._engine_sizes, strict=True):
+        for call, slots in zip(self.segment.engine_calls, self._engine_sizes, strict=True):
             own, places = places[: len(call.tensors)], places[len(call.tensors) :]
             sizes = [[numbers[slot] for slot in each] for each in slots]
             bound = call.engine.bind([place.address for place in own], [place.shape for place in own], sizes)

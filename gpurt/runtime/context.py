@@ -14,7 +14,7 @@ import numpy as np
 from gpurt.device import Graph, Memory
 from gpurt.device.dependent import DependentLauncher, PlainLauncher
 from gpurt.plan.arena import ALIGNMENT
-from gpurt.plan.steps import Stretch, Task
+from gpurt.plan.steps import Segment, Task
 from gpurt.plan.symbols import Sizes
 from gpurt.plan.tensors import Buffer, Lifetime
 from gpurt.runtime.binding import Binder, Binding
@@ -103,15 +103,15 @@ class Context:
 
     def run(
         self,
-        stretch: Stretch,
+        segment: Segment,
         sizes: Sizes,
         inputs: Sequence[DeviceValue | np.ndarray],
         observer: Observer | None = None,
     ) -> list[DeviceValue]:
-        """The results stay in the arena until the next stretch needs it."""
+        """The results stay in the arena until the next segment needs it."""
         if self._in_arena:
             self._vacate_arena()
-        binder = self._loaded.binders[stretch]
+        binder = self._loaded.binders[segment]
         fixed = tuple([value.address if isinstance(value, DeviceValue) and value.in_place else 0 for value in inputs])
         key = (binder, fixed, *[sizes[symbol] for symbol in binder.symbols])
         binding = self._bindings.get(key)
@@ -126,7 +126,7 @@ class Context:
         for index, (place, value) in enumerate(zip(binding.inputs, inputs, strict=True)):
             if value.shape != place.shape or value.dtype != place.dtype:
                 raise Error(
-                    f"The value {list(stretch.inputs)[index].name!r} was expected as {place.dtype} {list(place.shape)},"
+                    f"The value {list(segment.inputs)[index].name!r} was expected as {place.dtype} {list(place.shape)},"
                     f' but came as {value.dtype} {list(value.shape)}. Check the model, or use device="cpu".'
                 )
             if not fixed[index]:
@@ -202,20 +202,20 @@ class Context:
                 binding.graph = self._device.capture(private, lambda: self._launch_with_engines(binding, private))
 
     def _run_observed(self, observer: Observer, binder: Binder, binding: Binding, sizes: Sizes) -> None:
-        stretch = binder.stretch
-        launches = compress(stretch.launches, binder.runs(binder.numbers(sizes)))
+        segment = binder.segment
+        launches = compress(segment.launches, binder.runs(binder.numbers(sizes)))
         work: list[tuple[Task, Callable[[int], None]]] = [
             (launch.task, partial(self._device.launch, *bound))
             for launch, bound in zip(launches, binding.launches, strict=True)
         ]
-        for call, (position, engine) in reversed(list(zip(stretch.engine_calls, binding.engines, strict=True))):
+        for call, (position, engine) in reversed(list(zip(segment.engine_calls, binding.engines, strict=True))):
             work.insert(position, (call.task, engine.enqueue))
 
         def run(stream: int) -> None:
             tasks: dict[Task, list[Callable[[], None]]] = {}  # A task's launches follow one another.
             for task, enqueue in work:
                 tasks.setdefault(task, []).append(partial(enqueue, stream))
-            observer.run_stretch(list(tasks.items()), sizes, stream)
+            observer.run_segment(list(tasks.items()), sizes, stream)
 
         self._off_default_streams(run)
 
@@ -253,11 +253,11 @@ class Context:
         else:
             start = self.reserve(total)
             addresses = [start + offset for offset in offsets]
-        for tensor, address in zip(binder.stretch.inputs.values(), fixed, strict=True):
+        for tensor, address in zip(binder.segment.inputs.values(), fixed, strict=True):
             if address:
                 addresses[binder.arena_buffers.index(tensor.buffer)] = address
         addresses += [self._addresses[buffer] for buffer in binder.lasting_buffers]
-        binding = self._bindings[key] = binder.bind(numbers, addresses, self._loaded.kernels[binder.stretch])
+        binding = self._bindings[key] = binder.bind(numbers, addresses, self._loaded.kernels[binder.segment])
         if len(self._bindings) > MOST_BINDINGS:
             self._bindings.popitem(last=False)
         return binding

@@ -17,7 +17,7 @@ from gpurt.graph.faults import attempting, unforeseen
 from gpurt.graph.shapes.arithmetic import compile_dims
 from gpurt.graph.shapes.inference import describe
 from gpurt.graph.shapes.numbers import array_of
-from gpurt.plan.steps import HostStep, Plan, SizesStep, Step, Stretch, reads_of, writes_of
+from gpurt.plan.steps import HostStep, Plan, Segment, SizesStep, Step, reads_of, writes_of
 from gpurt.plan.symbols import Sizes, read_symbols
 from gpurt.runtime.observer import CURRENT, Observer, from_environment
 from gpurt.runtime.values import DeviceValue
@@ -83,22 +83,22 @@ class Interpreter:
 
 
 def _prepare(step: Step) -> _Run:
-    if isinstance(step, Stretch):
-        return partial(_run_stretch, step)
+    if isinstance(step, Segment):
+        return partial(_run_segment, step)
     if isinstance(step, SizesStep):
         return _prepare_sizes(step.value)
     return _prepare_control_flow(step) if step.bodies else _prepare_op(step)
 
 
-def _run_stretch(stretch: Stretch, inputs: list[Any], sizes: Sizes, context: Context | None) -> Sequence[Any]:
+def _run_segment(segment: Segment, inputs: list[Any], sizes: Sizes, context: Context | None) -> Sequence[Any]:
     assert context is not None
-    return context.run(stretch, sizes, inputs)
+    return context.run(segment, sizes, inputs)
 
 
 def _run_observed(
     observer: Observer, step: Step, run: _Run, inputs: list[Any], sizes: Sizes, context: Context | None
 ) -> Sequence[Any]:
-    if isinstance(step, Stretch):
+    if isinstance(step, Segment):
         assert context is not None
         return context.run(step, sizes, inputs, observer)
     if isinstance(step, HostStep) and step.node.op_type != "Identity":

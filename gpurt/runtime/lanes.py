@@ -1,4 +1,4 @@
-"""Queues a stretch's branches on several streams during a capture, which turns their events into a graph's edges."""
+"""Queues a segment's branches on several streams during a capture, which turns their events into a graph's edges."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -17,7 +17,7 @@ class Lanes:
         self._events = [device.new_event()]
 
     def record(self, turns: Sequence[Turn], launches: Sequence[BoundLaunch], runs: Sequence[bool], origin: int) -> None:
-        """`launches` are those of the stretch's for which `runs` is true. `origin` must be capturing."""
+        """`launches` are those of the segment's for which `runs` is true. `origin` must be capturing."""
         sides = [stream.handle for stream in self._side_streams[: max(turn.lane for turn in turns)]]
         streams, starts = [origin, *sides], [0, *accumulate(runs)]
         awaited = {earlier for turn in turns for earlier in turn.waits}

@@ -7,7 +7,7 @@ from gpurt.device.dependent import awaiting, has_dependent_launch
 from gpurt.graph.dims import Symbol, static
 from gpurt.plan.arena import aligned
 from gpurt.plan.branches import find_branches, with_own_workspaces
-from gpurt.plan.steps import Plan, Stretch
+from gpurt.plan.steps import Plan, Segment
 from gpurt.plan.tensors import Buffer, Lifetime
 from gpurt.runtime.binding import Binder
 from gpurt.support.experiments import Experiment, chosen_experiments
@@ -22,13 +22,13 @@ def pack(buffers: list[Buffer]) -> tuple[dict[Buffer, int], int]:
     return offsets, total
 
 
-def _binders(plan: Plan, preferred: Mapping[Symbol, int], *, with_branches: bool) -> dict[Stretch, Binder]:
+def _binders(plan: Plan, preferred: Mapping[Symbol, int], *, with_branches: bool) -> dict[Segment, Binder]:
     binders = {}
     workspaces: dict[tuple[Buffer, int], Buffer] = {}
-    for stretch in plan.stretches:
-        branches = find_branches(stretch, preferred) if with_branches else None
-        spread = with_own_workspaces(stretch, branches.turns, workspaces) if branches else stretch
-        binders[stretch] = Binder(spread, preferred, branches)
+    for segment in plan.segments:
+        branches = find_branches(segment, preferred) if with_branches else None
+        spread = with_own_workspaces(segment, branches.turns, workspaces) if branches else segment
+        binders[segment] = Binder(spread, preferred, branches)
     return binders
 
 
@@ -38,16 +38,16 @@ class LoadedPlan:
         experiments = chosen_experiments()
         self.launches_dependently = Experiment.DEPENDENT_LAUNCH in experiments and has_dependent_launch(device)
         self.binders = _binders(plan, preferred, with_branches=Experiment.BRANCHES in experiments)
-        stretches = [binder.stretch for binder in self.binders.values()]
+        segments = [binder.segment for binder in self.binders.values()]
         self._buffers = list(dict.fromkeys(each for binder in self.binders.values() for each in binder.lasting_buffers))
         with device.activate():
-            launches = [launch for stretch in stretches for launch in stretch.launches]
+            launches = [launch for segment in segments for launch in segment.launches]
             sources = [launch.kernel for launch in launches]
             forms = awaiting(sources) if self.launches_dependently else sources
             kernels = dict(zip(sources, device.load_kernels(forms), strict=True))
             for launch in launches:
                 kernels[launch.kernel].reserve_shared(launch.shared_bytes)
-            self.kernels = {stretch: [kernels[launch.kernel] for launch in stretch.launches] for stretch in stretches}
+            self.kernels = {segment: [kernels[launch.kernel] for launch in segment.launches] for segment in segments}
             self._upload_weights()
 
     def buffers(self, lifetime: Lifetime) -> list[Buffer]:

@@ -36,7 +36,7 @@ class Observer:
         with self._range([step.node]):
             return run()
 
-    def run_stretch(self, tasks: Sequence[Pending], sizes: Sizes, stream: int) -> None:
+    def run_segment(self, tasks: Sequence[Pending], sizes: Sizes, stream: int) -> None:
         for pending in tasks:
             self._queue(pending)
 

@@ -42,7 +42,7 @@ class DeviceValue:
 
 
 class BlockPool:
-    """Memory for values that outlive their stretch. One context's work runs in order, so reuse needs no wait."""
+    """Memory for values that outlive their segment. One context's work runs in order, so reuse needs no wait."""
 
     def __init__(self, device: Device) -> None:
         self._device = device

@@ -18,7 +18,7 @@ from gpurt.kernels_cuda.elementwise.epilogue import storage_order
 from gpurt.kernels_cuda.elementwise.formula import Formula
 from gpurt.kernels_cuda.launch.launcher import kernel
 from gpurt.kernels_cuda.launch.regrouping import Regrouped
-from gpurt.plan.steps import Launch, Stretch
+from gpurt.plan.steps import Launch, Segment
 from gpurt.plan.tensors import Buffer, Lifetime, Tensor, dense_strides
 from gpurt.support.experiments import Experiment, chosen_experiments
 
@@ -50,11 +50,11 @@ class Storage:
 
 @dataclass
 class Scope:
-    """A stretch under construction, and where its values live."""
+    """A segment under construction, and where its values live."""
 
     target: Target
     storage: Storage
-    stretch: Stretch = field(default_factory=Stretch)
+    segment: Segment = field(default_factory=Segment)
     tensors: dict[ir.Value, Tensor] = field(default_factory=dict)
     regrouped: dict[ir.Value, Regrouped] = field(default_factory=dict)  # These are copied at first need.
     offered: dict[ir.Value, Tensor] = field(default_factory=dict)  # Slices that values may be written into.
@@ -81,7 +81,7 @@ class Scope:
             else:
                 known = facts(value)
                 assert known.dtype is not None and known.shape is not None
-                self.tensors[value] = self.stretch.inputs[value] = Tensor.new(known.dtype, known.shape)
+                self.tensors[value] = self.segment.inputs[value] = Tensor.new(known.dtype, known.shape)
         return self.tensors[value]
 
     def in_layout(self, tensor: Tensor, *, channels_last: bool) -> Tensor:
@@ -91,7 +91,7 @@ class Scope:
         if (tensor, channels_last) not in self._copies:
             result = self._copies[tensor, channels_last] = _new(tensor, channels_last)
             label = LAYOUT_CHANGE if channels_last or tensor.is_channels_last else "copy"
-            self.stretch.launches.append(replace(copy(tensor, result), label=label))
+            self.segment.launches.append(replace(copy(tensor, result), label=label))
         return self._copies[tensor, channels_last]
 
 
@@ -204,4 +204,4 @@ class Site(Operation):
 
     def run_first(self, launch: Launch) -> None:
         """Adds a launch that prepares an operand."""
-        self.scope.stretch.launches.append(replace(launch, label=launch.label or "copy"))
+        self.scope.segment.launches.append(replace(launch, label=launch.label or "copy"))

@@ -1,4 +1,4 @@
-"""Models that cannot be one stretch of kernels: fallbacks, sizes that depend on data, and control flow."""
+"""Models that cannot be one segment of kernels: fallbacks, sizes that depend on data, and control flow."""
 
 import numpy as np
 from onnx import TensorProto
@@ -16,7 +16,7 @@ def size_depends_on_data(g):
 
 
 @case(*SIZES, host_ops=("Einsum",))
-def values_outlive_their_stretch(g):
+def values_outlive_their_segment(g):
     x = g.Neg(g.input("n", "w"))
     y = x
     for _ in range(3):

@@ -14,7 +14,7 @@ from gpurt.backends import cuda as cuda_backend
 from gpurt.build import cache as graph_cache
 from gpurt.build import custom_ops as custom
 from gpurt.frontends import layer_file, read_model
-from gpurt.plan.steps import Stretch
+from gpurt.plan.steps import Segment
 from tests.cases.table import all_cases
 from tests.comparison import assert_matches, reference_session
 from tests.planning import H100
@@ -127,7 +127,7 @@ def outline(graph):
     """Sizes aside, since each graph has symbols of its own."""
     steps = cuda_backend.make_plan(graph, H100).walk()
     return [
-        [(each.kernel, each.label) for each in step.launches] if isinstance(step, Stretch) else type(step)
+        [(each.kernel, each.label) for each in step.launches] if isinstance(step, Segment) else type(step)
         for step in steps
     ]
 

@@ -81,8 +81,8 @@ def try_mutant(seed, folder):
     try:
         models = _load(mutant)
         if seed // len(KINDS) % 3 == 0 and not mutant.is_layer:
-            for stretch in plan_for_h100(mutant.path, "fp16" if seed // len(KINDS) % 2 else "fp32").stretches:
-                Binder(stretch, {})
+            for segment in plan_for_h100(mutant.path, "fp16" if seed // len(KINDS) % 2 else "fp32").segments:
+                Binder(segment, {})
         if _status("VmHWM") > MOST_RESIDENT:
             return "memory", f"{mutant.origin}: loading took {_status('VmHWM'):,} bytes"
         stage = "in a call"

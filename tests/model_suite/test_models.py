@@ -124,11 +124,11 @@ def test_fp16_on_the_cpu(subject):
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_plan_for_an_h100(subject, precision):
     plan = plan_for_h100(subject.path, precision)
-    launches = [launch for stretch in plan.stretches for launch in stretch.launches]
+    launches = [launch for segment in plan.segments for launch in segment.launches]
     on_host = Counter(step.node.op_type for step in report.fallbacks(plan))
-    print(f"{sum(not each.is_alternative for each in launches)} launches in {len(plan.stretches)} stretches", on_host)
+    print(f"{sum(not each.is_alternative for each in launches)} launches in {len(plan.segments)} segments", on_host)
     assert on_host.keys() <= subject.host_ops
-    assert subject.host_ops or len(plan.stretches) == 1
+    assert subject.host_ops or len(plan.segments) == 1
     assert_compiles([launch.kernel for launch in launches], [(9, 0)])
 
 

@@ -128,8 +128,8 @@ def test_a_fault_in_a_branch_is_raised(cuda, subject):
 
 
 def _drop_a_wait(monkeypatch):
-    def careless(stretch, preferred):
-        found = find_branches(stretch, preferred)
+    def careless(segment, preferred):
+        found = find_branches(segment, preferred)
         turns, last = list(found.turns), max(index for index, turn in enumerate(found.turns) if turn.waits)
         turns[last] = replace(turns[last], waits=turns[last].waits[1:])
         return replace(found, turns=turns)
@@ -162,9 +162,9 @@ def _predecessors(turns):
     return found
 
 
-def assert_nothing_is_shared(stretch, found, sizes):
+def assert_nothing_is_shared(segment, found, sizes):
     """Turns that may run together have no workspace in common, and no bytes of different buffers."""
-    spread = with_own_workspaces(stretch, found.turns, {})
+    spread = with_own_workspaces(segment, found.turns, {})
     binder = Binder(spread, {}, found)
     numbers = binder.numbers(sizes)
     spans = zip(binder.arena_buffers, binder.offsets(numbers)[0], binder.buffer_sizes(numbers), strict=True)
@@ -189,12 +189,12 @@ def _depth(turns):
     ("count", "length", "depth"), [(MOST_LANES, 1, 1), (2 * MOST_LANES, 1, 2), (2, 40, 40), (2, 70, 77)]
 )
 def test_towers_overlap_as_far_as_lanes_and_reach_allow(subject, count, length, depth):
-    (stretch,) = plan_for_h100(subject(lambda g: towers(g, count, length)).path).stretches
-    found, symbols = find_branches(stretch, {}), Binder(stretch, {}).symbols
-    assert any(buffer.lifetime is Lifetime.CONTEXT for buffer in stretch.buffers)
+    (segment,) = plan_for_h100(subject(lambda g: towers(g, count, length)).path).segments
+    found, symbols = find_branches(segment, {}), Binder(segment, {}).symbols
+    assert any(buffer.lifetime is Lifetime.CONTEXT for buffer in segment.buffers)
     assert _depth(found.turns) == depth
     for rows in (1, 1000):
-        assert_nothing_is_shared(stretch, found, dict.fromkeys(symbols, rows))
+        assert_nothing_is_shared(segment, found, dict.fromkeys(symbols, rows))
 
 
 def test_the_arena_stays_bounded(subject):
@@ -202,19 +202,19 @@ def test_the_arena_stays_bounded(subject):
         x = g.input("n", 8)
         return [g.MatMul(g.Tanh(g.MatMul(x, g.weight(8, 4096))), g.weight(4096, 8)) for _ in range(MOST_LANES)]
 
-    (stretch,) = plan_for_h100(subject(swelling).path).stretches
-    chain, found = Binder(stretch, {}), find_branches(stretch, {})
+    (segment,) = plan_for_h100(subject(swelling).path).segments
+    chain, found = Binder(segment, {}), find_branches(segment, {})
     sizes = typical_sizes(chain.symbols, {})
-    assert 1.5 < Binder(stretch, {}, found).arena_bytes(sizes) / chain.arena_bytes(sizes) <= MOST_GROWTH
-    assert_nothing_is_shared(stretch, found, sizes)
+    assert 1.5 < Binder(segment, {}, found).arena_bytes(sizes) / chain.arena_bytes(sizes) <= MOST_GROWTH
+    assert_nothing_is_shared(segment, found, sizes)
 
 
 def test_a_chain_is_left_alone(layers):
-    assert find_branches(*plan_for_h100(layers.path).stretches, {}) is None
+    assert find_branches(*plan_for_h100(layers.path).segments, {}) is None
 
 
 def test_googlenet():
-    stretch = max(plan_for_h100(ZOO / "light_inception_v1.onnx", "fp16").stretches, key=lambda each: len(each.launches))
-    found = find_branches(stretch, {})
+    segment = max(plan_for_h100(ZOO / "light_inception_v1.onnx", "fp16").segments, key=lambda each: len(each.launches))
+    found = find_branches(segment, {})
     assert _depth(found.turns) < len(found.turns) / 2
-    assert_nothing_is_shared(stretch, found, {})
+    assert_nothing_is_shared(segment, found, {})

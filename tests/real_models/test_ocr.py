@@ -54,7 +54,7 @@ def test_finds_orients_and_reads_a_line(ocr_model):
 def test_stays_on_the_gpu_in_little_memory(kind, precision, ocr_model):
     plan = plan_for_h100(ocr_model(kind), precision)
     assert len(plan.steps) == 1
-    assert plan.stretches
+    assert plan.segments
     for shape in SHAPES[kind]:
         memory = report.memory(plan, {"x": shape})
         assert memory.arena_bytes <= 1.2 * memory.live_bytes

@@ -87,8 +87,8 @@ def test_a_kernel_that_may_not_await_is_left_as_it_is(tmp_path, text, awaits):
 def test_no_load_can_move_above_the_wait(subject, monkeypatch, tmp_path):
     """The depthwise kernel's pointers are `__restrict__`."""
     model = subject(lambda g: g.Conv(g.input(1, 8, "h", "w"), g.weight(8, 1, 3, 3), group=8))
-    (stretch,) = plan_for_h100(model.path).stretches
-    plain = next(launch.kernel for launch in stretch.launches if launch.kernel.function == "depthwise")
+    (segment,) = plan_for_h100(model.path).segments
+    plain = next(launch.kernel for launch in segment.launches if launch.kernel.function == "depthwise")
     nvrtc = compiler._nvrtc()
     monkeypatch.setenv("GPURT_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(nvrtc, "nvrtcGetCUBINSize", nvrtc.nvrtcGetPTXSize)

@@ -18,7 +18,7 @@ def interpreted(monkeypatch):
 
 @pytest.fixture
 def crossed(subject):
-    """Its stretch takes and gives values in other orders than the call does, and one input only lends a size."""
+    """Its segment takes and gives values in other orders than the call does, and one input only lends a size."""
 
     def build(g):
         a, sized, b = g.input("n", 4), g.input("k"), g.input("m", "n")

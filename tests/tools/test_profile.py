@@ -108,7 +108,7 @@ def test_a_product_is_counted_in_its_own_precision(save, precision, itemsize):
         return product(g.input(4, 32, dtype=dtype, fill=lambda _, shape, __: np.ones(shape)), np.ones((32, 8), dtype))
 
     plan = plan_for_h100(save(build)[0])
-    (task,) = {launch.task for launch in plan.stretches[0].launches if not launch.task.copied}
+    (task,) = {launch.task for launch in plan.segments[0].launches if not launch.task.copied}
     written = 4 * 8 * (2 if precision == "fp16" else 4)
     expected = Cost({precision: 2 * 4 * 32 * 8}, (4 * 32 + 32 * 8) * itemsize + written)
     assert task_cost(task, {}, allows_tf32=precision == "tf32") == expected

@@ -89,7 +89,7 @@ def test_arrays_whose_names_collide_stay_apart(function, arguments, named):
 def test_a_chain_is_one_kernel(cupy):
     compiled = gpurt.compile(lambda x, y, bias: np.tanh(np.exp(x) * y + bias) ** 2 - abs(x) / 3)
     model = compiled.trace(cupy.asarray(X), cupy.asarray(X), cupy.asarray(X[0]))
-    assert [len(stretch.launches) for stretch in model._plan.steps] == [1]
+    assert [len(segment.launches) for segment in model._plan.steps] == [1]
 
 
 def test_nested_arguments_and_results_and_methods():
@@ -198,4 +198,4 @@ def test_the_pipeline_example_reads_lines_in_one_graph(on_gpu, request):
         assert compiled_pipeline.as_text(read(photo)) == text
     model = read.trace(photo)
     assert (model.device, len(read._programs)) == (device, 1)
-    assert not on_gpu or (len(model._plan.stretches), report.fallbacks(model._plan)) == (1, [])
+    assert not on_gpu or (len(model._plan.segments), report.fallbacks(model._plan)) == (1, [])

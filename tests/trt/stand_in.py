@@ -1,6 +1,6 @@
 """TensorRT where no engine can execute: the real parser, and a runtime that holds callers to its contract.
 
-An "engine" is a segment's ONNX with its profiles. ONNX Runtime computes it, reading and writing device memory on
+An "engine" is a subgraph's ONNX with its profiles. ONNX Runtime computes it, reading and writing device memory on
 the stream that it was given. What TensorRT documents as an error is logged and returns False. What it leaves
 undefined fails the test.
 """

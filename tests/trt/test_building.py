@@ -124,7 +124,7 @@ def test_options_reach_the_builder(full, subject):
     assert full.blueprints[0].workspace == 1 << 24
 
 
-def test_small_segments_and_excluded_ops_stay_out(real_builder, subject):
+def test_small_subgraphs_and_excluded_ops_stay_out(real_builder, subject):
     def build(g):
         return g.Tanh(g.Exp(g.Neg(g.Softsign(g.Abs(g.Tanh(g.input("n", 8)))))))
 
@@ -133,7 +133,7 @@ def test_small_segments_and_excluded_ops_stay_out(real_builder, subject):
     assert [engine.ops for engine in report.engines] == [{"Neg": 1, "Exp": 1, "Tanh": 1}]
     assert report.native == {
         "its op type was excluded": {"Softsign": 1},
-        "its segment has fewer ops than min_subgraph_size, 3": {"Tanh": 1, "Abs": 1},
+        "its subgraph has fewer ops than min_subgraph_size, 3": {"Tanh": 1, "Abs": 1},
     }
 
 

@@ -38,7 +38,7 @@ def tangle(seed, count):
 
 
 def resizing(seed):
-    """Each change of size is followed by a Softsign, at which a segment can be made to end."""
+    """Each change of size is followed by a Softsign, at which a subgraph can be made to end."""
 
     def build(g):
         chance, x = random.Random(seed), g.input("n", 1, "h", "w")
@@ -66,7 +66,7 @@ def test_partitions_are_acyclic_and_cannot_be_merged(subject, seed):
     graph = optimized(subject(tangle(seed, 30)).path)
     excluded = random.Random(seed).sample(OPS, 1 + seed % 2)
     partition = Partition(graph, TensorRtOptions(min_subgraph_size=1 + seed % 3, excluded_ops=excluded))
-    segments = [segment.nodes for segment in partition.segments()]
+    subgraphs = [subgraph.nodes for subgraph in partition.subgraphs()]
 
     def is_acyclic(groups):
         unit = {node: node for node in graph} | {node: group for group in groups for node in group}
@@ -78,11 +78,11 @@ def test_partitions_are_acyclic_and_cannot_be_merged(subject, seed):
         except graphlib.CycleError:
             return False
 
-    assert is_acyclic(segments)
-    assert all(len(nodes) >= 1 + seed % 3 for nodes in segments)
-    assert not any(node.op_type in excluded for nodes in segments for node in nodes)
-    for first, second in itertools.combinations(segments, 2):
-        assert not is_acyclic([first + second, *(each for each in segments if each not in (first, second))])
+    assert is_acyclic(subgraphs)
+    assert all(len(nodes) >= 1 + seed % 3 for nodes in subgraphs)
+    assert not any(node.op_type in excluded for nodes in subgraphs for node in nodes)
+    for first, second in itertools.combinations(subgraphs, 2):
+        assert not is_acyclic([first + second, *(each for each in subgraphs if each not in (first, second))])
     position = {node: index for index, node in enumerate(partition.order())}
     assert all(position[source] < position[node] for node in graph for source in node.predecessors())
 

@@ -53,10 +53,12 @@ def test_pp_ocr(kind, request, share_in_engines):
 @pytest.mark.parametrize("kind", OCR_KINDS)
 def test_the_onnx_that_tensorrt_is_given_computes_what_the_model_does(kind, request, tmp_path):
     path = request.getfixturevalue("ocr_model")(kind)
-    (segment,) = Partition(optimized(path), TensorRtOptions()).segments()
-    onnx.save(extract(segment.nodes, segment.outputs, {"Attention": attention.spell}).model, tmp_path / "segment.onnx")
+    (subgraph,) = Partition(optimized(path), TensorRtOptions()).subgraphs()
+    onnx.save(
+        extract(subgraph.nodes, subgraph.outputs, {"Attention": attention.spell}).model, tmp_path / "subgraph.onnx"
+    )
     x = pages(kind, SHAPES[kind][0])
-    (found,) = reference_session(tmp_path / "segment.onnx").run(None, {"x0": x})
+    (found,) = reference_session(tmp_path / "subgraph.onnx").run(None, {"x0": x})
     assert_matches(found, reference_session(path).run(None, {"x": x})[0])
 
 

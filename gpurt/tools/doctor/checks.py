@@ -107,7 +107,7 @@ def nvrtc() -> Finding:
     with trial.model_file() as path, caching_in(str(path.parent)):  # An empty cache, so that it does compile.
         plan = cuda.make_plan(optimize(read_model(path), for_gpu=True), portable_target(allows_tf32=False))
         capability = open_device(0).capability if _has_gpu() else _TYPICAL_GPU
-        compiler.compile_kernels([plan.stretches[0].launches[0].kernel], capability)
+        compiler.compile_kernels([plan.segments[0].launches[0].kernel], capability)
     return Finding(
         "ok", "Version {}.{} compiled a kernel for compute capability {}.{}.".format(major, minor, *capability)
     )

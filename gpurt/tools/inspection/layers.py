@@ -12,7 +12,7 @@ from gpurt.graph.dims import Expression, Symbol
 from gpurt.graph.edit import captured, is_port, subgraphs, walk
 from gpurt.graph.facts import facts
 from gpurt.kernels_cuda.launch.site import Target
-from gpurt.plan.steps import HostStep, Stretch
+from gpurt.plan.steps import HostStep, Segment
 from gpurt.support.specs import Spec
 
 RUNNERS = {
@@ -61,7 +61,7 @@ def place(graph: ir.Graph, target: Target | None, settings: Settings) -> dict[ir
     """Read from the plan itself, so that it cannot differ from what a load does."""
     places = dict.fromkeys(walk(graph), Placement("sizes"))
     for step in (cpu.make_plan(graph) if target is None else cuda.make_plan(graph, target)).walk():
-        if isinstance(step, Stretch):
+        if isinstance(step, Segment):
             places |= dict.fromkeys(step.nodes, Placement("cuda"))
         elif isinstance(step, HostStep) and step.bodies:
             places[step.node] = Placement("control")

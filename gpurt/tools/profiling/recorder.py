@@ -86,7 +86,7 @@ class Recorder(Observer):
             line.cost += Cost() if step.bodies else host_cost(step.node, inputs, outputs)
         return outputs
 
-    def run_stretch(self, tasks: Sequence[Pending], sizes: Sizes, stream: int) -> None:
+    def run_segment(self, tasks: Sequence[Pending], sizes: Sizes, stream: int) -> None:
         start = self._now()
         for first in range(0, len(tasks), _TASKS_PER_BATCH):
             self._run_batch(tasks[first : first + _TASKS_PER_BATCH], stream)

@@ -42,10 +42,10 @@ def plan_of(path, precision="fp16"):
 
 def kernels(plan, shape):
     """Those that run at a size, but for casts, copies and the like."""
-    (stretch,) = plan.stretches
-    binder = Binder(stretch, {})
+    (segment,) = plan.segments
+    binder = Binder(segment, {})
     runs = binder.runs(binder.numbers(report.input_sizes(plan, {"x0": shape})))
-    return [each.kernel.function for each in compress(stretch.launches, runs) if each.kernel.function != "elementwise"]
+    return [each.kernel.function for each in compress(segment.launches, runs) if each.kernel.function != "elementwise"]
 
 
 def force_tile(monkeypatch, *shape):
@@ -170,8 +170,8 @@ def test_a_nan_reaches_only_its_own_windows(save, cuda, monkeypatch):
 
 @pytest.mark.parametrize("build", [inverted_residual, chain(32, 192, 64, strides=[2, 2]), chain(64, 384, 96)])
 def test_nothing_spills(build, save):
-    (stretch,) = plan_of(save(build)[0]).stretches
-    sources = [launch.kernel for launch in stretch.launches if launch.kernel.function == "separable"]
+    (segment,) = plan_of(save(build)[0]).segments
+    sources = [launch.kernel for launch in segment.launches if launch.kernel.function == "separable"]
     assert {usage.stack_bytes for usage in assert_compiles(sources, [H100.capability]).values()} == {0}
 
 

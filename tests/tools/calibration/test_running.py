@@ -77,15 +77,15 @@ def test_a_gpu_keeps_bytes_between_convolutions(net, cuda, emulated):
     model = gpurt.load(net.path, cuda, "int8", calibration=net.table)
     assert_matches(model(net.x), net.expected, "fp16")
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model))(net.x), model(net.x))
-    (stretch,) = model._plan.steps
-    labels = [launch.label for launch in stretch.launches if not launch.is_alternative]
+    (segment,) = model._plan.steps
+    labels = [launch.label for launch in segment.launches if not launch.is_alternative]
     assert not report.fallbacks(model._plan)
     firsts = [label.split()[0] for label in labels]
     assert firsts[firsts.index("MaxPool") :][:4] == ["MaxPool", "ConvInteger", "ConvInteger", "GlobalAveragePool"]
     assert "MatMulInteger" in firsts
     assert "simulates" not in model.explain()
     if emulated:
-        kernels = {launch.kernel.function: launch.kernel for launch in stretch.launches if "Integer" in launch.label}
+        kernels = {launch.kernel.function: launch.kernel for launch in segment.launches if "Integer" in launch.label}
         assert_compiles([kernels["convolution"], kernels["matmul"]])
 
 
@@ -146,8 +146,8 @@ def test_every_convolution_of_resnet_50_is_one_launch_that_writes_no_more_than_1
     path, builder = saved(resnet50, tmp_path)
     table = gpurt.calibrate(path, [builder.feeds({"n": 1, "h": 32, "w": 32})], "minmax")
     graph = optimize(read_model(path), for_gpu=True, half_type=np.dtype(np.float16), calibration=table)
-    (stretch,) = cuda_backend.make_plan(graph, H100).steps
-    launches = [launch for launch in stretch.launches if not launch.is_alternative]
+    (segment,) = cuda_backend.make_plan(graph, H100).steps
+    launches = [launch for launch in segment.launches if not launch.is_alternative]
     assert len(launches) == 58  # One more than in fp16, before the classifier.
     written = [re.search(r"(.*)\* out;", each.kernel.definitions)[1].strip() for each in launches[3:55]]
     # Four shortcuts, and what is pooled.

@@ -10,18 +10,18 @@ from gpurt.graph.dims import Symbol
 from gpurt.graph.facts import constant, facts, symbols_of
 from gpurt.graph.shapes.arithmetic import Arithmetic
 from gpurt.numpy_ops.registry import decode_attribute
-from gpurt.plan.steps import Body, HostStep, Plan, SizesStep, Step, Stretch, reads_of, writes_of
+from gpurt.plan.steps import Body, HostStep, Plan, Segment, SizesStep, Step, reads_of, writes_of
 from gpurt.tools.export.codegen.literals import indented, literal, tuple_of
 from gpurt.tools.export.codegen.operators import check_exportable
-from gpurt.tools.export.codegen.segments import Stretches
+from gpurt.tools.export.codegen.segments import Segments
 from gpurt.tools.export.codegen.weights import Weights
 
 
 class Forward:
-    def __init__(self, weights: Weights, stretches: Stretches) -> None:
+    def __init__(self, weights: Weights, segments: Segments) -> None:
         self.op_names: set[str] = set()
         self.has_bodies = False
-        self._weights, self._stretches = weights, stretches
+        self._weights, self._segments = weights, segments
         self._names: dict[ir.Value | None, str] = {None: "None"}
         self._symbols: dict[Symbol, str] = {}
         self._serials = itertools.count()
@@ -65,15 +65,15 @@ class Forward:
         return lines
 
     def _step(self, step: Step) -> list[str]:
-        if isinstance(step, Stretch):
-            return [self._stretch(step)]
+        if isinstance(step, Segment):
+            return [self._segment(step)]
         return self._sizes(step) if isinstance(step, SizesStep) else self._op(step)
 
-    def _stretch(self, stretch: Stretch) -> str:
-        function, symbols = self._stretches.add(stretch)
+    def _segment(self, segment: Segment) -> str:
+        function, symbols = self._segments.add(segment)
         sizes = tuple_of(self._symbols[symbol] for symbol in symbols)
-        call = f"gpu.run({', '.join([f'launches.{function}', sizes, *map(self._name, stretch.inputs)])})"
-        return f"{tuple_of(map(self._define, stretch.outputs))} = {call}" if stretch.outputs else call
+        call = f"gpu.run({', '.join([f'launches.{function}', sizes, *map(self._name, segment.inputs)])})"
+        return f"{tuple_of(map(self._define, segment.outputs))} = {call}" if segment.outputs else call
 
     def _sizes(self, step: SizesStep) -> list[str]:
         known = facts(step.value)

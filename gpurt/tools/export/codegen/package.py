@@ -18,7 +18,7 @@ from gpurt.tools.export.codegen.folder import Files
 from gpurt.tools.export.codegen.forward import Forward
 from gpurt.tools.export.codegen.literals import listing, literal
 from gpurt.tools.export.codegen.operators import operators_source
-from gpurt.tools.export.codegen.segments import Stretches, portable_target
+from gpurt.tools.export.codegen.segments import Segments, portable_target
 from gpurt.tools.export.codegen.weights import Weights
 
 _RUNTIME = "gpurt.tools.export.codegen.runtime"
@@ -89,8 +89,8 @@ def package_files(
     plan = cuda.make_plan(graph, target) if for_gpu else cpu.make_plan(graph)
 
     weights = Weights()
-    stretches = Stretches(weights)
-    forward = Forward(weights, stretches)
+    segments = Segments(weights)
+    forward = Forward(weights, segments)
     function = "\n".join(forward.function("forward", plan, ["w", "gpu"] if for_gpu else ["w"]))
 
     with_ml_dtypes = element_types.needs_ml_dtypes(graph)
@@ -120,7 +120,7 @@ def package_files(
     }
     sources |= excerpts.files()
     if for_gpu:
-        sources |= stretches.files(target)
+        sources |= segments.files(target)
         # Its advice on what to install must name this package's extras.
         sources["device/driver.py"] = sources["device/driver.py"].replace('"gpurt[', '"EXPORTED_FOLDER[')
     dependencies = ["numpy>=2.0", *["ml-dtypes>=0.5"] * with_ml_dtypes]

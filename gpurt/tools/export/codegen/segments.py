@@ -1,11 +1,11 @@
-"""Writes each stretch of kernel launches as a function of its sizes, for `runtime/gpu.py` to run."""
+"""Writes each segment of kernel launches as a function of its sizes, for `runtime/gpu.py` to run."""
 
 from gpurt.device.compiler import read_with_headers
 from gpurt.device.source import KernelSource
 from gpurt.graph.dims import Symbol, static
 from gpurt.graph.shapes.arithmetic import Arithmetic
 from gpurt.kernels_cuda.launch.site import Target
-from gpurt.plan.steps import Argument, Stretch
+from gpurt.plan.steps import Argument, Segment
 from gpurt.plan.tensors import Buffer, Lifetime, Tensor
 from gpurt.runtime.binding import Binder
 from gpurt.tools.export.codegen.literals import indented, listing, literal, tuple_of
@@ -27,7 +27,7 @@ def portable_target(*, allows_tf32: bool) -> Target:
     return Target((8, 0), 108, 99 << 10, allows_tf32)
 
 
-class Stretches:
+class Segments:
     def __init__(self, weights: Weights) -> None:
         self._weights = weights
         self._functions: list[str] = []
@@ -37,9 +37,9 @@ class Stretches:
         self._workspace: list[int] = []
         self._faults: list[str] = []
 
-    def add(self, stretch: Stretch) -> tuple[str, list[Symbol]]:
+    def add(self, segment: Segment) -> tuple[str, list[Symbol]]:
         """Gives the function's name, and the symbols that it takes."""
-        binder = Binder(stretch, {})
+        binder = Binder(segment, {})
         symbols = {symbol: f"s{index}" for index, symbol in enumerate(binder.symbols)}
         lines: list[str] = []
         number = Arithmetic(symbols, lines)
@@ -60,18 +60,18 @@ class Stretches:
         def declare(kind: str, tensor: Tensor) -> None:
             lines.append(f"plan.{kind}({word(tensor)}, {tensor.dtype.name!r}, {tuple_of(map(number, tensor.shape))})")
 
-        for tensor in stretch.inputs.values():
+        for tensor in segment.inputs.values():
             declare("input", tensor)
-        for launch in stretch.launches:
+        for launch in segment.launches:
             self._kernels[launch.kernel] = max(self._kernels.get(launch.kernel, 0), launch.shared_bytes)
             grid, words = tuple_of(map(number, launch.grid)), tuple_of(map(word, launch.arguments))
             when = "" if launch.when == 1 else f", when={number(launch.when)}"
             kernel = list(self._kernels).index(launch.kernel)
             lines.append(f"# {launch.kernel.function}: {launch.label!a}")
             lines.append(f"plan.launch({kernel}, {grid}, {launch.threads:d}, {launch.shared_bytes:d}, {words}{when})")
-        for tensor in stretch.outputs.values():
+        for tensor in segment.outputs.values():
             declare("output", tensor)
-        name = f"stretch_{len(self._functions)}"
+        name = f"segment_{len(self._functions)}"
         signature = f"def {name}({', '.join(['plan', *symbols.values()])}):"
         self._functions.append("\n".join([signature, *indented(lines or ["pass"])]))
         return name, binder.symbols

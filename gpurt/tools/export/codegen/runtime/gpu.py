@@ -1,4 +1,4 @@
-"""Runs stretches of kernel launches. A stretch is a function that describes itself, at one size, to a `Schedule`."""
+"""Runs segments of kernel launches. A segment is a function that describes itself, at one size, to a `Schedule`."""
 
 import os
 import threading
@@ -32,7 +32,7 @@ class InArena:
 
 
 class Schedule:
-    """One stretch at one size. `weight`, `workspace` and `fault` hold addresses."""
+    """One segment at one size. `weight`, `workspace` and `fault` hold addresses."""
 
     def __init__(self, weight: Mapping[int, int], workspace: Sequence[int], fault: Sequence[int]) -> None:
         self.weight, self.workspace, self.fault = weight, workspace, fault
@@ -107,10 +107,10 @@ class Gpu:
             self._flags[:] = 0
             device.synchronize(self._stream.handle)
 
-    def run(self, stretch: Callable[..., None], sizes: tuple[int, ...], *inputs: np.ndarray) -> list[np.ndarray]:
+    def run(self, segment: Callable[..., None], sizes: tuple[int, ...], *inputs: np.ndarray) -> list[np.ndarray]:
         device, stream = self._device, self._stream.handle
         with self._lock, device.activate():
-            schedule = self._schedule(stretch, sizes)
+            schedule = self._schedule(segment, sizes)
             dense = [np.asarray(array, order="C") for array in inputs]
             for (place, dtype, shape), array in zip(schedule.inputs, dense, strict=True):
                 if array.shape != shape or array.dtype != dtype:
@@ -133,9 +133,9 @@ class Gpu:
                 raise Error(f"{message}. Check the values of the inputs.")
             return results
 
-    def _schedule(self, stretch: Callable[..., None], sizes: tuple[int, ...]) -> Schedule:
+    def _schedule(self, segment: Callable[..., None], sizes: tuple[int, ...]) -> Schedule:
         """A size that comes back is captured as a CUDA graph."""
-        key = (stretch, *sizes)
+        key = (segment, *sizes)
         if (known := self._schedules.get(key)) is not None:
             self._schedules.move_to_end(key)
             if known.graph is None and self._replays and len(known.launches) > 1:
@@ -143,7 +143,7 @@ class Gpu:
             return known
         flags = [self._pinned.address + 4 * index for index in range(len(self._faults))]
         schedule = Schedule(self._weights, self._workspace, flags)
-        stretch(schedule, *sizes)
+        segment(schedule, *sizes)
         self._reserve(schedule.arena_bytes)
         try:
             schedule.launches = [
