@@ -11,7 +11,7 @@ from bench import machine, ocr, runners
 from bench.agreement import disagreement
 from bench.export import exported
 from bench.networks import HEADLINE, NETWORKS, build, sentences
-from gpurt.support.experiments import VARIABLE, Experiment
+from gpurt.support.experiments import Experiment
 from gpurt.tools.profiling import timing
 from gpurt.tools.profiling.roofline import roofline_share
 
@@ -90,7 +90,7 @@ def test_speed(workload, runner, timed, benchmark, record):
 @pytest.mark.parametrize("experiment", ["", *(each.value for each in Experiment), "all"])
 @pytest.mark.parametrize("workload", [*(f"{name}:{batch}" for name in HEADLINE for batch in (1, 32)), *OCR_SHAPES])
 def test_experiment(workload, experiment, gpu, timed, benchmark, record, monkeypatch):
-    monkeypatch.setenv(VARIABLE, experiment)
+    monkeypatch.setenv("GPURT_EXPERIMENTS", experiment)
     _, result = timed(workload, "gpurt")
     if not benchmark.disabled:
         record(f"{workload}:experiments", experiment or "gpurt", result.median)

@@ -34,6 +34,7 @@ from gpurt.plan import report
 from gpurt.runtime.executors import CpuExecutor, Executor, GpuExecutor
 from gpurt.runtime.inputs import Signature, host_array, require_device_type
 from gpurt.runtime.loans import Loans
+from gpurt.support import environment
 from gpurt.support.calibration_table import Calibration
 from gpurt.support.errors import Error
 from gpurt.support.notices import say_once
@@ -82,7 +83,7 @@ def load_file(program: Path, read: Callable[[], ir.Model], settings: Settings, p
     """`read` reads the file `program`, with those of its weights: `parameters`, if the user named that."""
     is_cacheable = settings.gpu is not None and settings.backend == "native" and settings.calibration is None
     # A user's op may have been folded into the weights, and its code is in no key.
-    if not is_cacheable or custom.op_types() or os.environ.get("GPURT_GRAPH_CACHE") == "0":
+    if not is_cacheable or custom.op_types() or not environment.caches_graphs():
         return Model(read(), settings)
     precision = options.precision_used(settings)
     names = map(sorted, (settings.fp32_ops, settings.fp32_layers))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpurt.device.cache import DiskCache
-from gpurt.trt.files import write_atomically
+from gpurt.support.files import write_atomically
 
 
 class UserCache(DiskCache):

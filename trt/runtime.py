@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
@@ -14,6 +13,7 @@ import numpy as np
 
 from gpurt.device import Device
 from gpurt.graph.facts import facts
+from gpurt.support import environment
 from gpurt.trt.cache import UserCache
 from gpurt.trt.engines import Built
 from gpurt.trt.library import Attempt, EngineError, Library, attempt
@@ -82,7 +82,7 @@ class LoadedEngine:
         config.set_execution_context_allocation_strategy(api.ExecutionContextAllocationStrategy.USER_MANAGED)
         # A new size runs at once on a general kernel, while its own is compiled in the background.
         config.dynamic_shapes_kernel_specialization_strategy = api.DynamicShapesKernelSpecializationStrategy.LAZY
-        if os.environ.get("GPURT_CUDA_GRAPHS") != "0":
+        if environment.replays_cuda_graphs():
             config.cuda_graph_strategy = api.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
         self._compiled = compiled = config.create_runtime_cache()
         step.require(compiled is not None, "create_runtime_cache")

@@ -11,8 +11,8 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
 from gpurt.support.errors import Error
+from gpurt.support.files import write_atomically
 from gpurt.support.specs import Profile
-from gpurt.trt.files import write_atomically
 
 _LISTS = ("min_shape", "max_shape", "opt_shape", "min_value", "max_value", "opt_value")
 

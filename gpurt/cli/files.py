@@ -1,8 +1,6 @@
 """Arrays in .npy files and out to .npz files. Nothing is pickled or unpickled."""
 
 import os
-import secrets
-import shutil
 import tokenize
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -13,6 +11,7 @@ import numpy as np
 
 from gpurt.cli.options import assignments
 from gpurt.support.errors import Error
+from gpurt.support.files import replacing
 
 
 def read_inputs(arguments: Sequence[str] | None) -> dict[str, np.ndarray]:
@@ -52,21 +51,10 @@ def write_outputs(path: Path, outputs: Mapping[str, Any]) -> None:
             with path.open("wb") as file:
                 _write_archive(file, arrays)
         else:
-            _replace(Path(os.path.realpath(path)), arrays)
+            with replacing(Path(os.path.realpath(path))) as draft, draft.open("wb") as file:
+                _write_archive(file, arrays)
     except OSError as error:
         raise Error(f"Cannot write {path}: {error.strerror or error}. Choose another path for --output.") from error
-
-
-def _replace(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    partial = path.with_name(f".gpurt-{secrets.token_hex(8)}.partial")
-    try:
-        with partial.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, partial)
-            _write_archive(file, arrays)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _write_archive(file: BinaryIO, arrays: Mapping[str, np.ndarray]) -> None:

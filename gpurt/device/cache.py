@@ -2,12 +2,13 @@
 
 import hashlib
 import os
-import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
+
+from gpurt.support import environment
+from gpurt.support.files import write_atomically
 
 _DIGEST_BYTES = 32
 _SUFFIX = ".gpurt"  # Trimming deletes no file without it, whatever else the folder holds.
@@ -35,14 +36,8 @@ class DiskCache:
     @classmethod
     def for_user(cls, name: str) -> "DiskCache":
         """Under GPURT_CACHE_DIR, or else the user's cache folder."""
-        if chosen := _chosen_folder.get() or os.environ.get("GPURT_CACHE_DIR"):
-            return cls(Path(chosen) / name)
-        if base := os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"):
-            return cls(Path(base) / "gpurt" / name)
-        try:
-            return cls(Path.home() / ".cache" / "gpurt" / name)
-        except RuntimeError:  # A container's user may have no home.
-            return cls(None)
+        folder = _chosen_folder.get() or environment.cache_folder()
+        return cls(Path(folder, name) if folder else None)
 
     def path(self, key: str) -> Path | None:
         """For an entry too large to pass as bytes. Its owner checks it, and replaces it whole."""
@@ -68,11 +63,7 @@ class DiskCache:
         if self._folder is None:
             return
         with suppress(OSError):
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-                draft = Path(scratch) / "draft"
-                draft.write_bytes(_digest(key, content) + content)
-                draft.replace(self._folder / _file_name(key))
+            write_atomically(self._folder / _file_name(key), _digest(key, content) + content)
             self._grown = True
 
     def trim(self, *, has_grown: bool = False) -> None:

@@ -1,6 +1,5 @@
 """The state that one call on a GPU has to itself: stream, arena, workspace, bindings and graphs."""
 
-import os
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -23,6 +22,7 @@ from gpurt.runtime.loaded import LoadedPlan, pack
 from gpurt.runtime.observer import Observer
 from gpurt.runtime.replay import Replay
 from gpurt.runtime.values import BlockPool, DeviceValue
+from gpurt.support import environment
 from gpurt.support.errors import Error
 
 MOST_BINDINGS = 256
@@ -39,8 +39,8 @@ class Context:
         self._own_stream = device.new_stream()
         self._last_use = device.new_event()
         self.stream = self._own_stream.handle
-        self._replays = os.environ.get("GPURT_CUDA_GRAPHS") != "0"
-        self._separates_buffers = os.environ.get("GPURT_SEPARATE_BUFFERS") == "1"
+        self._replays = environment.replays_cuda_graphs()
+        self._separates_buffers = environment.separates_buffers()
         self._arena: list[Memory] = []
         self._bindings: OrderedDict[tuple[Any, ...], Binding] = OrderedDict()
         self._blocks = BlockPool(device)

@@ -1,6 +1,5 @@
 """Watching a call step by step, as the profiler and NVTX ranges do. Nothing watches an ordinary call."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
@@ -10,6 +9,7 @@ import onnx_ir as ir
 
 from gpurt.plan.steps import HostStep, Task
 from gpurt.plan.symbols import Sizes
+from gpurt.support import environment
 from gpurt.support.errors import Error
 
 # A task, and a function for each of its launches or engine calls that queues it.
@@ -57,7 +57,7 @@ CURRENT: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
 
 def from_environment() -> Observer | None:
-    if os.environ.get("GPURT_NVTX") != "1":
+    if not environment.marks_nvtx_ranges():
         return None
     observer = Observer()
     if observer._annotate is None:

@@ -1,11 +1,9 @@
 """Paths that should be faster, but stay off until a GPU has shown them to be right and fast."""
 
-import os
 from enum import Enum
 
+from gpurt.support import environment
 from gpurt.support.errors import Error
-
-VARIABLE = "GPURT_EXPERIMENTS"
 
 
 class Experiment(Enum):
@@ -19,11 +17,11 @@ class Experiment(Enum):
 
 
 def chosen_experiments() -> frozenset[Experiment]:
-    names = {name.strip().lower() for name in os.environ.get(VARIABLE, "").split(",")} - {""}
+    names = environment.experiment_names()
     known = {each.value: each for each in Experiment}
     if unknown := names - {*known, "all"}:
         raise Error(
-            f"{VARIABLE} names {sorted(unknown)}, which gpurt does not have. "
+            f"GPURT_EXPERIMENTS names {sorted(unknown)}, which gpurt does not have. "
             f"Use all, or some of these with commas between them: {', '.join(known)}."
         )
     return frozenset(each for name, each in known.items() if name in names or "all" in names)

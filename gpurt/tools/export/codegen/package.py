@@ -123,7 +123,7 @@ def package_files(
         sources |= segments.files(target)
         # Its advice on what to install must name this package's extras.
         sources["device/driver.py"] = sources["device/driver.py"].replace('"gpurt[', '"EXPORTED_FOLDER[')
-    dependencies = ["numpy>=2.0", *["ml-dtypes>=0.5"] * with_ml_dtypes]
+    dependencies = ["numpy>=2.0", *["ml-dtypes>=0.5"] * with_ml_dtypes, *["platformdirs>=4"] * for_gpu]
     project = _PROJECT.format(name=name, dependencies=dependencies, extras=_CUDA_EXTRAS * for_gpu)
     files: Files = {f"{name}/{path}": [text.encode()] for path, text in sources.items()}
     return files | {f"{name}/weights.bin": weights.pieces, "pyproject.toml": [project.encode()]}
@@ -133,8 +133,10 @@ def _new_excerpts(*, with_ml_dtypes: bool) -> Excerpts:
     lookup = element_types.lookup_source(with_ml_dtypes=with_ml_dtypes)
     replacements = _REPLACEMENTS | {"gpurt.numpy_ops.dtypes.numpy_dtype": lookup}
     if with_ml_dtypes:
-        return Excerpts({"numpy", "ml_dtypes"}, replacements)
-    return Excerpts({"numpy"}, replacements | {"ml_dtypes": f"from {_RUNTIME} import absent_types as ml_dtypes"})
+        return Excerpts({"numpy", "ml_dtypes", "platformdirs"}, replacements)
+    return Excerpts(
+        {"numpy", "platformdirs"}, replacements | {"ml_dtypes": f"from {_RUNTIME} import absent_types as ml_dtypes"}
+    )
 
 
 def _signature(inputs: Sequence[Spec], outputs: Sequence[Spec], graph: ir.Graph) -> str:

@@ -1,6 +1,5 @@
 """Runs segments of kernel launches. A segment is a function that describes itself, at one size, to a `Schedule`."""
 
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from gpurt.device.device import open_device
 from gpurt.device.handles import Graph, Memory
 from gpurt.device.source import KernelSource
 from gpurt.plan.arena import aligned
+from gpurt.support import environment
 from gpurt.support.errors import Error
 
 _MOST_SCHEDULES = 256
@@ -86,7 +86,7 @@ class Gpu:
             )
         self._lock = threading.Lock()
         self._schedules: OrderedDict[tuple[Any, ...], Schedule] = OrderedDict()
-        self._replays = os.environ.get("GPURT_CUDA_GRAPHS") != "0"
+        self._replays = environment.replays_cuda_graphs()
         self._arena: Memory | None = None
         self._faults = faults
         with device.activate():
