@@ -27,6 +27,7 @@ from gpurt.graph.levels import count_products
 from gpurt.graph.shapes.inference import declare_inputs
 from gpurt.kernels_cuda.launch.site import Storage, Target
 from gpurt.passes import for_own_kernels, optimize, reopen
+from gpurt.passes.prepare.claim_custom_ops import claim_custom_ops
 from gpurt.passes.prepare.normalize import open_declared_sizes
 from gpurt.passes.prepare.restore_form import restore_form
 from gpurt.passes.prepare.tie_sizes import part_sizes
@@ -105,7 +106,7 @@ def half_type_of(precision: str, *, for_gpu: bool) -> np.dtype | None:
 
 def optimize_with(model: ir.Model, settings: Settings, precision: str, *, for_gpu: bool) -> ir.Graph:
     """`precision` is the one really used."""
-    custom.claim_nodes(model)
+    claim_custom_ops(model.graph)
     if settings.backend == "native":  # TensorRT itself takes sizes of one name to be equal.
         part_sizes(model)
     graph = optimize(

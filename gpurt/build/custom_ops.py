@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
-from gpurt import numpy_ops
 from gpurt.frontends.paddle.lowering.custom import add_lowering
 from gpurt.graph.dims import Dim, Expression, at_most, maximum
 from gpurt.graph.facts import Facts, Operation
@@ -122,11 +120,3 @@ def _read_only(array: np.ndarray) -> np.ndarray:
 
 def op_types() -> frozenset[str]:
     return frozenset(definition.op_type for definition in _DEFINITIONS.values())
-
-
-def claim_nodes(model: ir.Model) -> None:
-    """Hands users' ops the nodes that bear their names, in any domain. Standard ops stay gpurt's own."""
-    for node in model.graph.all_nodes() if _DEFINITIONS else ():
-        definition = _DEFINITIONS.get(f"{node.domain}::{node.op_type}") or _DEFINITIONS.get(node.op_type)
-        if definition is not None and (node.domain or node.op_type not in numpy_ops.op_names()):
-            node.domain, node.op_type = "", definition.op_type

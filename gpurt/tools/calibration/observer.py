@@ -10,11 +10,11 @@ import numpy as np
 import onnx_ir as ir
 
 from gpurt.backends import cpu
-from gpurt.build import custom_ops as custom
 from gpurt.device import is_device_array
 from gpurt.graph.facts import Operation, facts
 from gpurt.model import declared_spec
 from gpurt.passes import find_layers
+from gpurt.passes.prepare.claim_custom_ops import claim_custom_ops
 from gpurt.passes.prepare.tie_sizes import part_sizes
 from gpurt.plan.steps import HostStep, Plan
 from gpurt.runtime.inputs import Signature, host_array
@@ -54,7 +54,7 @@ class Observer:
             raise Error(f"Expected a percentile from 50 to 100, such as 99.99, but found {percentile!r}.")
         self._method, self._percentile = method, float(percentile)
         self._specs = list(map(declared_spec, model.graph.inputs))
-        custom.claim_nodes(model)
+        claim_custom_ops(model.graph)
         part_sizes(model)
         graph, layers = find_layers(model)
         self._signature = Signature(self._specs, [facts(value).shape for value in graph.inputs])

@@ -98,8 +98,8 @@ def nvrtc() -> Finding:
     from gpurt.backends import cuda
     from gpurt.device.cache import caching_in
     from gpurt.frontends import read_model
+    from gpurt.kernels_cuda.launch.site import portable_target
     from gpurt.passes import optimize
-    from gpurt.tools.export.codegen.segments import portable_target
 
     major, minor = compiler.version()
     if (runs := driver.installed_version()) and major > runs // 1000:

@@ -6,11 +6,13 @@ from pathlib import Path
 import onnx_ir as ir
 
 from gpurt import trt
+from gpurt.backends import cpu, cuda
 from gpurt.build import settings as options
 from gpurt.frontends import read_model
 from gpurt.graph import standard
 from gpurt.graph.facts import facts
-from gpurt.model import declared_spec, half_type_of
+from gpurt.kernels_cuda.launch.site import portable_target
+from gpurt.model import declared_spec, half_type_of, inferred_spec, optimize_with
 from gpurt.passes import optimize
 from gpurt.passes.prepare.normalize import open_declared_sizes
 from gpurt.passes.prepare.restore_form import restore_form
@@ -66,8 +68,12 @@ def export_python(
     codegen.check_replaceable(folder)
     name = codegen.package_name(folder)
     model, table = _read(source, precision, calibration)
-    files = codegen.package_files(model, name, for_gpu=device == "cuda", precision=precision, calibration=table)
-    codegen.replace_folder(folder, files)
+    target = portable_target(allows_tf32=precision == "tf32") if device == "cuda" else None
+    inputs, outputs = (list(map(declared_spec, values)) for values in (model.graph.inputs, model.graph.outputs))
+    graph = optimize_with(model, options.Settings(calibration=table), precision, for_gpu=target is not None)
+    plan = cpu.make_plan(graph) if target is None else cuda.make_plan(graph, target)
+    outputs = list(map(inferred_spec, outputs, graph.outputs))
+    codegen.replace_folder(folder, codegen.package_files(name, graph, plan, inputs, outputs, target))
     return name
 
 

@@ -10,12 +10,11 @@ from gpurt.build import settings as options
 from gpurt.build.settings import Settings
 from gpurt.frontends import read_model
 from gpurt.graph.edit import walk
-from gpurt.kernels_cuda.launch.site import Target
+from gpurt.kernels_cuda.launch.site import Target, portable_target
 from gpurt.model import declared_spec, inferred_spec, optimize_with
 from gpurt.passes.contrib import is_contrib
 from gpurt.support.errors import Error
 from gpurt.support.specs import Spec
-from gpurt.tools.export.codegen.segments import portable_target
 from gpurt.tools.inspection.layers import Layer, Placement, describe_layers, place
 
 

@@ -4,13 +4,10 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from gpurt.backends import cpu, cuda
 from gpurt.graph.dims import Dim
 from gpurt.graph.facts import facts
-from gpurt.model import declared_spec, half_type_of, inferred_spec
-from gpurt.passes import optimize
-from gpurt.passes.prepare.tie_sizes import part_sizes
-from gpurt.support.calibration_table import Calibration
+from gpurt.kernels_cuda.launch.site import Target
+from gpurt.plan.steps import Plan
 from gpurt.support.specs import Spec
 from gpurt.tools.export.codegen import element_types
 from gpurt.tools.export.codegen.excerpts import Excerpts, exported_name
@@ -18,7 +15,7 @@ from gpurt.tools.export.codegen.folder import Files
 from gpurt.tools.export.codegen.forward import Forward
 from gpurt.tools.export.codegen.literals import listing, literal
 from gpurt.tools.export.codegen.operators import operators_source
-from gpurt.tools.export.codegen.segments import Segments, portable_target
+from gpurt.tools.export.codegen.segments import Segments
 from gpurt.tools.export.codegen.weights import Weights
 
 _RUNTIME = "gpurt.tools.export.codegen.runtime"
@@ -76,18 +73,10 @@ cuda12 = ["cupy-cuda12x>=14", "cuda-bindings>=12.9,<13", "cuda-toolkit[nvrtc,cud
 
 
 def package_files(
-    model: ir.Model, name: str, *, for_gpu: bool, precision: str, calibration: Calibration | None = None
+    name: str, graph: ir.Graph, plan: Plan, inputs: Sequence[Spec], outputs: Sequence[Spec], target: Target | None
 ) -> Files:
-    """Rewrites the model in place."""
-    inputs, outputs = (list(map(declared_spec, values)) for values in (model.graph.inputs, model.graph.outputs))
-    part_sizes(model)
-    graph = optimize(
-        model, for_gpu=for_gpu, half_type=half_type_of(precision, for_gpu=for_gpu), calibration=calibration
-    )
-    outputs = list(map(inferred_spec, outputs, graph.outputs))
-    target = portable_target(allows_tf32=precision == "tf32")
-    plan = cuda.make_plan(graph, target) if for_gpu else cpu.make_plan(graph)
-
+    """With no target, the plan is for the CPU."""
+    for_gpu = target is not None
     weights = Weights()
     segments = Segments(weights)
     forward = Forward(weights, segments)
@@ -119,7 +108,7 @@ def package_files(
         "weights.py": weights.source(),
     }
     sources |= excerpts.files()
-    if for_gpu:
+    if target is not None:
         sources |= segments.files(target)
         # Its advice on what to install must name this package's extras.
         sources["device/driver.py"] = sources["device/driver.py"].replace('"gpurt[', '"EXPORTED_FOLDER[')

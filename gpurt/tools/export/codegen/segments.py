@@ -22,11 +22,6 @@ from .runtime.gpu import Gpu
 _SOURCES = Path(__file__).with_name("kernels")'''
 
 
-def portable_target(*, allows_tf32: bool) -> Target:
-    """What every GPU from Ampere on can run. The count of multiprocessors, an A100's, only tunes the grids."""
-    return Target((8, 0), 108, 99 << 10, allows_tf32)
-
-
 class Segments:
     def __init__(self, weights: Weights) -> None:
         self._weights = weights
