@@ -1,1 +1,1 @@
-"""The benchmark, and the checks that need a real GPU and full-size models. See docs/benchmark.md."""
+"""The benchmark, and the checks that need a real GPU and full-size models. See docs/reference/benchmark.md."""

@@ -1,6 +1,6 @@
 """A GPU for tests, made of a fake driver library below the real `gpurt.device` and the real cuda-bindings.
 
-Only the compiler (g++ for NVRTC) and the `cupy` module are swapped in Python. See docs/testing.md.
+Only the compiler (g++ for NVRTC) and the `cupy` module are swapped in Python. See docs/reference/testing.md.
 """
 
 import ctypes

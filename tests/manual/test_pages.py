@@ -1,6 +1,5 @@
 """The manual's code, run as it is written, in a folder that has the files which it names."""
 
-import importlib
 import os
 import re
 import shlex
@@ -15,11 +14,9 @@ import pytest
 
 import gpurt
 from docs import generate
-from gpurt import passes
 from gpurt.build import custom_ops as custom
 from gpurt.cli import main
 from gpurt.graph.shape_rules import RULES
-from gpurt.kernels_cuda.launch import launcher
 from gpurt.kernels_cuda.launch.catalogue import all_launchers
 from gpurt.numpy_ops.registry import OPERATORS
 from tests.cases.builder import Builder
@@ -28,7 +25,9 @@ from tests.frontends.mock_hub import MockHub
 from tests.trt.conftest import full, install, private_engine_cache  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path.stem: path for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]}
+# The pages for contributors have tests of their own.
+USER_PAGES = [page for page in PAGES if page not in ("architecture", "CONTRIBUTING")]
 IMAGE = np.random.default_rng(0).standard_normal((1, 3, 8, 8), np.float32)
 
 
@@ -91,9 +90,9 @@ def own_registries():
         registry.update(entries)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+@pytest.mark.parametrize("page", [page for page in USER_PAGES if blocks(page, "python")])
 def test_every_page_with_code_is_run(page):
-    if page != "serving":
+    if page != "serve-a-model":
         assert page in re.findall(r'run_python\(\s*"([\w-]+)"', Path(__file__).read_text())
         return
     for block in blocks(page, "python"):
@@ -121,7 +120,11 @@ def test_generated_pages_are_current():
 
 @pytest.mark.parametrize(
     "page",
-    [pytest.param(page, marks=[pytest.mark.network] * (page == "README")) for page in PAGES if any(commands(page))],
+    [
+        pytest.param(page, marks=[pytest.mark.network] * (page == "README"))
+        for page in USER_PAGES
+        if any(commands(page))
+    ],
 )
 def test_commands(page):
     for arguments in commands(page):
@@ -135,11 +138,11 @@ def test_readme(expected):
 
 
 def test_usage(expected):
-    assert_matches(run_python("usage", x=IMAGE)["outputs"]["scores"], expected, "fp16")
+    assert_matches(run_python("run-a-model", x=IMAGE)["outputs"]["scores"], expected, "fp16")
 
 
 def test_onnxruntime(expected, monkeypatch):
-    names = run_python("onnxruntime", x=IMAGE)
+    names = run_python("move-from-onnx-runtime", x=IMAGE)
     assert_matches(names["scores"], expected)
     assert "ONNX Runtime" in names["model"].explain()
 
@@ -149,17 +152,17 @@ def test_onnx(expected, cuda):
 
 
 def test_precision(expected):
-    model = run_python("precision", gpurt=gpurt, samples=[IMAGE])["model"]
+    model = run_python("quantise-to-int8", gpurt=gpurt, samples=[IMAGE])["model"]
     assert model.precision == "int8" and cosine(model(IMAGE), expected) > 0.999
 
 
 def test_tensorrt(full):  # noqa: F811
-    assert "x TensorRT engine" in run_python("tensorrt")["model"].explain()
+    assert "x TensorRT engine" in run_python("use-tensorrt")["model"].explain()
 
 
 def test_cli(expected):
-    succeed(next(arguments for arguments in commands("cli") if arguments[0] == "run"))
-    assert_matches(run_python("cli", numpy=np)["scores"], expected)
+    succeed(next(arguments for arguments in commands("command") if arguments[0] == "run"))
+    assert_matches(run_python("command", numpy=np)["scores"], expected)
 
 
 def test_models(exports, tmp_path, monkeypatch):
@@ -170,7 +173,7 @@ def test_models(exports, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", hub := MockHub(tmp_path))
     (folder := hub.remote / "Xenova/all-MiniLM-L6-v2/onnx").mkdir(parents=True)
     shutil.copy("model.onnx", folder)
-    run_python("models", gpurt=gpurt)
+    run_python("model-files", gpurt=gpurt)
     assert hub.downloads == ["onnx/model.onnx"]
 
 
@@ -184,7 +187,9 @@ def test_paddle_inference(exports, cuda, cupy, emulated, monkeypatch):
     Path("inference.json").write_bytes(model.SerializeToString())
     Path("inference.pdiparams").touch()
     normalised = np.ones((1, 3, 48, 320), np.float32)
-    names = run_python("paddle-inference", gpurt=gpurt, image=IMAGE, normalised=cupy.asarray(normalised), np=np)
+    names = run_python(
+        "move-from-paddle-inference", gpurt=gpurt, image=IMAGE, normalised=cupy.asarray(normalised), np=np
+    )
     assert_matches(names["scores"], reference_session("inference.json").run(None, {"x": IMAGE})[0])
     assert names["layer"].function_names() == ["forward", "infer", "pair"]
 
@@ -196,7 +201,7 @@ def test_arrays(cuda, own_registries):
     photo = np.tile(np.arange(9, dtype=np.uint8), (5, 1))
     given = {"weight": weight, "bias": bias, "pixels": IMAGE, "photo": photo, "page": IMAGE}
     models = {"recognizer": gpurt.load("recognizer.onnx", "cpu"), "detector": gpurt.load("model.onnx", "cpu")}
-    names = run_python("arrays", gpurt=gpurt, np=np, **given, **models)
+    names = run_python("compile-array-code", gpurt=gpurt, np=np, **given, **models)
     g = Builder()
     save(g, g.Relu(g.Conv(g.input(1, 3, 8, 8), weight, bias, pads=[1] * 4)), "conv.onnx")
     assert_matches(names["result"], reference_session("conv.onnx").run(None, {"x0": IMAGE})[0])
@@ -211,7 +216,9 @@ def test_deployment(monkeypatch):
     monkeypatch.syspath_prepend(Path("classifier").resolve())
     x = g.normal(1, 100)
     try:
-        assert_matches(run_python("deployment", x=x)["y"], reference_session("linear.onnx").run(None, {"x0": x})[0])
+        assert_matches(
+            run_python("deploy-without-gpurt", x=x)["y"], reference_session("linear.onnx").run(None, {"x0": x})[0]
+        )
     finally:
         for name in [name for name in sys.modules if name.partition(".")[0] == "classifier"]:
             del sys.modules[name]
@@ -224,19 +231,3 @@ def test_testing():
     save(g, names["sum_over_tokens"](g))
     feeds = g.feeds(cases[0][0])
     assert_matches(gpurt.load("model.onnx", "cpu")(**feeds), feeds["x0"].sum(1))
-
-
-@pytest.mark.skipif(not onnx.defs.has("SwiGLU"), reason="this onnx has no SwiGLU")
-def test_architecture(cuda, own_registries, monkeypatch, tmp_path):
-    (tmp_path / "swiglu.cu").write_text(*blocks("architecture", "cuda"))
-    kernel = launcher.kernel
-    monkeypatch.setattr(launcher, "kernel", lambda file, *more, **config: kernel(tmp_path / file, *more, **config))
-    monkeypatch.setattr(passes, "fuse_gelu", run_python("architecture")["cancel_negations"])
-    g = Builder(opset=28)
-    save(g, g.SwiGLU(g.Neg(g.Neg(g.input("n", 5))), g.input("n", 5), alpha=1.5))
-    feeds = g.feeds({"n": 70})
-    (wanted,) = importlib.import_module("onnx.reference").ReferenceEvaluator("model.onnx").run(None, feeds)
-    for device in ("cpu", cuda):
-        model = gpurt.load("model.onnx", device)
-        assert_matches(model(**feeds), wanted)
-        assert "1 x SwiGLU" in model.explain() and "Neg" not in model.explain() and "host" not in model.explain()

@@ -1,4 +1,4 @@
-"""ONNX's node tests through `gpurt.onnx_backend`. As a program, it prints the counts that docs/onnx.md gives."""
+"""ONNX's node tests through `gpurt.onnx_backend`. As a program, it prints the counts in docs/reference/onnx.md."""
 
 import warnings
 from collections import Counter

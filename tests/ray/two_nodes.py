@@ -23,7 +23,8 @@ from tests.tools.serving.models import ENCODER, assert_same, encoder_inputs, ref
 
 STORE = 200 * 2**20
 ROWS = 240
-CLIENT, DATA, APPLICATION = re.findall(r"```python\n(.*?)```", (ROOT / "docs/serving.md").read_text(), re.DOTALL)
+PAGE = (ROOT / "docs/how-to/serve-a-model.md").read_text()
+CLIENT, DATA, APPLICATION = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
 def run_block(code):
