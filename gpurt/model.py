@@ -23,7 +23,7 @@ from gpurt.device.choosing import find_device
 from gpurt.frontends import locate, read_located
 from gpurt.graph.collector import no_full_collections
 from gpurt.graph.facts import BFLOAT16, FLOAT16, facts
-from gpurt.graph.levels import count_products
+from gpurt.graph.quantization import count_products
 from gpurt.graph.shapes.inference import declare_inputs
 from gpurt.kernels_cuda.launch.site import Storage, Target
 from gpurt.passes import for_own_kernels, optimize, reopen

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from gpurt.backends.blocks import Block, find_blocks, fuse
 from gpurt.backends.cpu import host_step
 from gpurt.backends.fusion import Group, find_concatenations, find_groups, make_launches
 from gpurt.backends.offload import Offload, dense_before_engines, engine_call
 from gpurt.backends.placement import Where, place_nodes
+from gpurt.backends.separable_blocks import Block, find_blocks, fuse
 from gpurt.graph.collector import no_full_collections
 from gpurt.graph.facts import requirements, symbols_of
 from gpurt.graph.faults import attempting

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from gpurt.graph.dims import Dim
 from gpurt.graph.edit import producer
 from gpurt.graph.facts import FLOATS, Operation, constant, facts, symbols_of
-from gpurt.graph.levels import INTEGER_PRODUCTS
+from gpurt.graph.quantization import INTEGER_PRODUCTS
 from gpurt.kernels_cuda.elementwise import expressions
 from gpurt.kernels_cuda.elementwise.elementwise import compute
 from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, Formula, compute_type

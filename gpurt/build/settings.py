@@ -10,7 +10,7 @@ import onnx_ir as ir
 from gpurt.backends import onnx_runtime
 from gpurt.device import Device
 from gpurt.device.choosing import find_device
-from gpurt.graph.levels import is_quantized
+from gpurt.graph.quantization import is_quantized
 from gpurt.kernels_cuda.launch.site import Storage
 from gpurt.support.calibration_table import Calibration
 from gpurt.support.errors import Error

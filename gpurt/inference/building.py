@@ -10,7 +10,7 @@ from gpurt.build.settings import Settings
 from gpurt.device import open_device
 from gpurt.device.cache import caching_in
 from gpurt.frontends import locate, read_located, read_model, read_parts
-from gpurt.graph.levels import is_quantized
+from gpurt.graph.quantization import is_quantized
 from gpurt.inference.calibrating import TableRecorder
 from gpurt.inference.config import Choices
 from gpurt.inference.enums import PrecisionType

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpurt.graph.facts import BYTES, Operation
-from gpurt.graph.levels import signed_levels
+from gpurt.graph.quantization import signed_levels
 from gpurt.kernels_cuda.conv.convolution import convolve, input_image
 from gpurt.kernels_cuda.elementwise.epilogue import make_writer
 from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, Formula

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from gpurt import numpy_ops
 from gpurt.graph.edit import apply, insert, only_user, other_input, producer, readers, replace, scalar, walk
 from gpurt.graph.facts import BYTES, FLOAT32, FLOATS, INEXACT, Operation, constant
-from gpurt.graph.levels import INTEGER_PRODUCTS, VIEWS, dequantizer, signed_levels
+from gpurt.graph.quantization import INTEGER_PRODUCTS, VIEWS, dequantizer, signed_levels
 from gpurt.graph.shape_rules import ELEMENTWISE
 from gpurt.graph.shapes.inference import has_exact_shapes
 from gpurt.passes.precision.lower_precision import LEAVES_LEVELS

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from gpurt.graph.edit import apply, is_port, new_constant, walk
 from gpurt.graph.facts import FLOAT32, INEXACT, Operation, constant, facts
-from gpurt.graph.levels import dequantizer
+from gpurt.graph.quantization import dequantizer
 from gpurt.graph.shapes.inference import has_exact_shapes
 
 NEEDS_FLOAT32 = "needs float32"  # In the meta of a value that is never lowered.

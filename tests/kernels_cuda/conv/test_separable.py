@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gpurt
-from gpurt.backends import blocks
+from gpurt.backends import separable_blocks
 from gpurt.kernels_cuda.conv.separable_tiles import Tile
 from gpurt.plan import report
 from gpurt.runtime.binding import Binder
@@ -49,7 +49,7 @@ def kernels(plan, shape):
 
 
 def force_tile(monkeypatch, *shape):
-    monkeypatch.setattr(blocks, "choose_tiles", lambda layers, _: {Tile(layers, *shape): 1})
+    monkeypatch.setattr(separable_blocks, "choose_tiles", lambda layers, _: {Tile(layers, *shape): 1})
 
 
 @pytest.mark.parametrize(

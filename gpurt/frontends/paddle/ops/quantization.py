@@ -11,7 +11,7 @@ from gpurt.frontends.paddle.lowering.builder import Builder, Unsupported, dtype_
 from gpurt.frontends.paddle.lowering.registry import choose, lowering
 from gpurt.frontends.paddle.lowering.scope import Site
 from gpurt.frontends.paddle.ops.elementwise import round_half_away
-from gpurt.graph.levels import SIMULATES_LEVELS
+from gpurt.graph.quantization import SIMULATES_LEVELS
 
 # The running statistics that training updates.
 _TRAINING = "moving_rate window_size InAccum InState Iter"
