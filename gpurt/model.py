@@ -23,7 +23,7 @@ from gpurt.device.choosing import find_device
 from gpurt.frontends import locate, read_located
 from gpurt.graph.collector import no_full_collections
 from gpurt.graph.facts import BFLOAT16, FLOAT16, facts
-from gpurt.graph.quantization import count_products
+from gpurt.graph.quantization import count_gemms
 from gpurt.graph.shapes.inference import declare_inputs
 from gpurt.kernels_cuda.launch.site import Storage, Target
 from gpurt.passes import for_own_kernels, optimize, reopen
@@ -252,7 +252,7 @@ class Model:
         if precision != asked:
             precision += f" ({asked} was asked for, but this device and backend have no faster form of it)"
         elif precision == "int8" and self._graph is not None:
-            quantized, total = count_products(self._graph)
+            quantized, total = count_gemms(self._graph)
             precision += f" ({quantized} of {total} convolutions and matrix products are quantised"
             precision += ". The CPU only simulates that, in float32, and gains no speed)" if self._gpu is None else ")"
         lines = [f"Device: {where}", f"Backend: {self._settings.backend}", f"Precision: {precision}"]

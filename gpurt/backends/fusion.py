@@ -8,7 +8,7 @@ import onnx_ir as ir
 from gpurt.graph.dims import Dim
 from gpurt.graph.edit import producer
 from gpurt.graph.facts import FLOATS, Operation, constant, facts, symbols_of
-from gpurt.graph.quantization import INTEGER_PRODUCTS
+from gpurt.graph.quantization import INTEGER_GEMMS
 from gpurt.kernels_cuda.elementwise import expressions
 from gpurt.kernels_cuda.elementwise.elementwise import compute
 from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, Formula, compute_type
@@ -133,13 +133,13 @@ def scales_integer_sums(node: ir.Node) -> bool:
             break
         value = Operation(source).value(0)
         source = value.producer() if len(value.consumers()) == 1 else None
-    return source is not None and source.op_type in INTEGER_PRODUCTS
+    return source is not None and source.op_type in INTEGER_GEMMS
 
 
 def _takes_epilogue(node: ir.Node) -> bool:
     operation = Operation(node)
     has_one_result = not any(operation.needs_output(index) for index in range(1, len(node.outputs)))
-    fits_accumulator = operation.output_dtype() in FLOATS or node.op_type in INTEGER_PRODUCTS
+    fits_accumulator = operation.output_dtype() in FLOATS or node.op_type in INTEGER_GEMMS
     return all_launchers()[node.op_type].takes_epilogue and has_one_result and fits_accumulator
 
 

@@ -7,9 +7,9 @@ from gpurt.graph.edit import producer, walk
 from gpurt.graph.facts import BYTES
 
 VIEWS = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
-INTEGER_PRODUCTS = ("ConvInteger", "MatMulInteger")
-SIMULATES_LEVELS = "simulates levels"  # In the meta of a graph whose quantisation is spelled with float ops.
-_ON_LEVELS = (*INTEGER_PRODUCTS, "QLinearConv", "QLinearMatMul")
+INTEGER_GEMMS = ("ConvInteger", "MatMulInteger")
+FAKE_QUANTIZED = "fake quantized"  # In the meta of a graph whose quantisation is spelled with float ops.
+_ON_LEVELS = (*INTEGER_GEMMS, "QLinearConv", "QLinearMatMul")
 
 
 def dequantizer(value: ir.Value | None) -> tuple[ir.Node | None, list[ir.Node]]:
@@ -21,7 +21,7 @@ def dequantizer(value: ir.Value | None) -> tuple[ir.Node | None, list[ir.Node]]:
     return producer(value, "DequantizeLinear"), views
 
 
-def signed_levels(levels: np.ndarray, zero_point: np.ndarray | None, axis: int) -> np.ndarray | None:
+def to_signed_bytes(levels: np.ndarray, zero_point: np.ndarray | None, axis: int) -> np.ndarray | None:
     """Bytes less their zero point, if that leaves signed bytes, as tensor cores need of weights."""
     if levels.dtype not in BYTES or (zero_point is not None and zero_point.dtype != levels.dtype):
         return None
@@ -36,7 +36,7 @@ def signed_levels(levels: np.ndarray, zero_point: np.ndarray | None, axis: int) 
 
 def is_quantized(graph: ir.Graph) -> bool:
     """Whether a model brings quantisation of its own."""
-    return graph.meta.get(SIMULATES_LEVELS, False) or any(
+    return graph.meta.get(FAKE_QUANTIZED, False) or any(
         "quantize" in node.op_type.lower()
         or node.op_type.startswith("QLinear")
         or node.op_type in _ON_LEVELS
@@ -45,7 +45,7 @@ def is_quantized(graph: ir.Graph) -> bool:
     )
 
 
-def count_products(graph: ir.Graph) -> tuple[int, int]:
+def count_gemms(graph: ir.Graph) -> tuple[int, int]:
     """How many convolutions and matrix products have a quantised input, and how many there are."""
     nodes = [node for node in walk(graph) if node.op_type in (*_ON_LEVELS, "Conv", "ConvTranspose", "MatMul")]
     return sum(node.op_type in _ON_LEVELS or bool(dequantizer(node.inputs[0])[0]) for node in nodes), len(nodes)

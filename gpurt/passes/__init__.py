@@ -21,7 +21,7 @@ from gpurt.passes.fusion.fuse_layer_norm import fuse_layer_norm
 from gpurt.passes.fusion.merge_projections import merge_projections
 from gpurt.passes.layout.choose_layout import choose_layout
 from gpurt.passes.layout.extend_concatenations import extend_concatenations
-from gpurt.passes.precision.integer_gemms import hold_quantized_weights, make_integer_products
+from gpurt.passes.precision.integer_gemms import hold_quantized_weights, make_integer_gemms
 from gpurt.passes.precision.lower_precision import lower_precision
 from gpurt.passes.precision.quantize import (
     Weights,
@@ -93,7 +93,7 @@ def optimize(
         if not for_gpu and reader != "file":
             passes.append(fold_constants)
     if for_gpu:
-        passes.append(partial(make_integer_products, leaves_symmetric=reader == "tensorrt"))
+        passes.append(partial(make_integer_gemms, leaves_symmetric=reader == "tensorrt"))
     if fuses and for_gpu and reader == "native":
         passes += [see_through_ranges, fuse_across_views]
     if half_type is not None:
@@ -147,7 +147,7 @@ def for_own_kernels(graph: ir.Graph) -> ir.Graph | None:
     twin.meta[OPSET] = graph.meta[OPSET]
     declare_inputs(twin)
     infer(twin)
-    _run(twin, [partial(make_integer_products, leaves_symmetric=False)])
+    _run(twin, [partial(make_integer_gemms, leaves_symmetric=False)])
     return _finish(twin, for_gpu=True)
 
 

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from gpurt.device import BoundLaunch, Device
 from gpurt.device.dependent import PlainLauncher
-from gpurt.plan.branches import MOST_LANES, Turn
+from gpurt.plan.branches import MOST_STREAMS, Slot
 
 
 class Lanes:
@@ -13,12 +13,12 @@ class Lanes:
 
     def __init__(self, device: Device, launcher: PlainLauncher) -> None:
         self._device, self._launcher = device, launcher
-        self._side_streams = [device.new_stream() for _ in range(MOST_LANES - 1)]
+        self._side_streams = [device.new_stream() for _ in range(MOST_STREAMS - 1)]
         self._events = [device.new_event()]
 
-    def record(self, turns: Sequence[Turn], launches: Sequence[BoundLaunch], runs: Sequence[bool], origin: int) -> None:
+    def record(self, turns: Sequence[Slot], launches: Sequence[BoundLaunch], runs: Sequence[bool], origin: int) -> None:
         """`launches` are those of the segment's for which `runs` is true. `origin` must be capturing."""
-        sides = [stream.handle for stream in self._side_streams[: max(turn.lane for turn in turns)]]
+        sides = [stream.handle for stream in self._side_streams[: max(turn.stream for turn in turns)]]
         streams, starts = [origin, *sides], [0, *accumulate(runs)]
         awaited = {earlier for turn in turns for earlier in turn.waits}
         self._events += [self._device.new_event() for _ in range(len(awaited) + 1 - len(self._events))]
@@ -29,13 +29,13 @@ class Lanes:
             junction.make_wait(stream)
         after_kernel = [False] * len(streams)
         for index, turn in enumerate(turns):
-            stream = streams[turn.lane]
+            stream = streams[turn.stream]
             for earlier in turn.waits:
                 events[earlier].make_wait(stream)
-                after_kernel[turn.lane] = False
+                after_kernel[turn.stream] = False
             if own := launches[starts[turn.launches.start] : starts[turn.launches.stop]]:
-                self._launcher.launch_all(own, stream, after_kernel=after_kernel[turn.lane])
-                after_kernel[turn.lane] = True
+                self._launcher.launch_all(own, stream, after_kernel=after_kernel[turn.stream])
+                after_kernel[turn.stream] = True
             if index in events:
                 events[index].record(stream)
         for stream in sides:

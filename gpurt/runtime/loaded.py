@@ -27,7 +27,7 @@ def _binders(plan: Plan, preferred: Mapping[Symbol, int], *, with_branches: bool
     workspaces: dict[tuple[Buffer, int], Buffer] = {}
     for segment in plan.segments:
         branches = find_branches(segment, preferred) if with_branches else None
-        spread = with_own_workspaces(segment, branches.turns, workspaces) if branches else segment
+        spread = with_own_workspaces(segment, branches.schedule, workspaces) if branches else segment
         binders[segment] = Binder(spread, preferred, branches)
     return binders
 

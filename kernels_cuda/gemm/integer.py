@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpurt.graph.facts import BYTES, Operation
-from gpurt.graph.quantization import signed_levels
+from gpurt.graph.quantization import to_signed_bytes
 from gpurt.kernels_cuda.conv.convolution import convolve, input_image
 from gpurt.kernels_cuda.elementwise.epilogue import make_writer
 from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, Formula
@@ -22,7 +22,7 @@ def _weights(operation: Operation) -> np.ndarray | None:
     weight, zero_point = operation.constant(1), operation.constant(3)
     if weight is None or weight.size == 0 or (operation.has(3) and zero_point is None):
         return None
-    return signed_levels(weight if operation.op_type == "ConvInteger" else weight.T, zero_point, axis=0)
+    return to_signed_bytes(weight if operation.op_type == "ConvInteger" else weight.T, zero_point, axis=0)
 
 
 def _declines(operation: Operation) -> str | None:

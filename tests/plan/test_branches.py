@@ -10,7 +10,7 @@ import pytest
 
 import gpurt
 from gpurt.plan import branches, hazards
-from gpurt.plan.branches import MOST_GROWTH, MOST_LANES, find_branches, with_own_workspaces
+from gpurt.plan.branches import MOST_GROWTH, MOST_STREAMS, find_branches, with_own_workspaces
 from gpurt.plan.symbols import typical_sizes
 from gpurt.plan.tensors import Lifetime
 from gpurt.runtime import loaded
@@ -130,9 +130,9 @@ def test_a_fault_in_a_branch_is_raised(cuda, subject):
 def _drop_a_wait(monkeypatch):
     def careless(segment, preferred):
         found = find_branches(segment, preferred)
-        turns, last = list(found.turns), max(index for index, turn in enumerate(found.turns) if turn.waits)
-        turns[last] = replace(turns[last], waits=turns[last].waits[1:])
-        return replace(found, turns=turns)
+        schedule, last = list(found.schedule), max(index for index, slot in enumerate(found.schedule) if slot.waits)
+        schedule[last] = replace(schedule[last], waits=schedule[last].waits[1:])
+        return replace(found, schedule=schedule)
 
     monkeypatch.setattr(loaded, "find_branches", careless)
 
@@ -152,25 +152,25 @@ def test_a_planted_fault_gives_a_wrong_answer(emulator, subject, monkeypatch, pl
         check(subject(inception), "cuda", IMAGES)
 
 
-def _predecessors(turns):
-    """For each turn, all that have finished before it starts."""
+def _predecessors(schedule):
+    """For each slot, all that have finished before it starts."""
     found, tails = [], {}
-    for index, turn in enumerate(turns):
-        direct = {*turn.waits, *tails.get(turn.lane, ())}
+    for index, slot in enumerate(schedule):
+        direct = {*slot.waits, *tails.get(slot.stream, ())}
         found.append(direct.union(*(found[each] for each in direct)))
-        tails[turn.lane] = [index]
+        tails[slot.stream] = [index]
     return found
 
 
 def assert_nothing_is_shared(segment, found, sizes):
-    """Turns that may run together have no workspace in common, and no bytes of different buffers."""
-    spread = with_own_workspaces(segment, found.turns, {})
+    """Jobs that may run together have no workspace in common, and no bytes of different buffers."""
+    spread = with_own_workspaces(segment, found.schedule, {})
     binder = Binder(spread, {}, found)
     numbers = binder.numbers(sizes)
     spans = zip(binder.arena_buffers, binder.offsets(numbers)[0], binder.buffer_sizes(numbers), strict=True)
     places = {buffer: (start, start + nbytes) for buffer, start, nbytes in spans if nbytes}
-    named = [{t.buffer for index in turn.launches for t in spread.launches[index].tensors} for turn in found.turns]
-    before = _predecessors(found.turns)
+    named = [{t.buffer for index in slot.launches for t in spread.launches[index].tensors} for slot in found.schedule]
+    before = _predecessors(found.schedule)
     for first, second in combinations(range(len(named)), 2):
         if first not in before[second]:
             assert not any(buffer.lifetime is Lifetime.CONTEXT for buffer in named[first] & named[second])
@@ -178,21 +178,21 @@ def assert_nothing_is_shared(segment, found, sizes):
                 assert a is b or places[a][1] <= places[b][0] or places[b][1] <= places[a][0]
 
 
-def _depth(turns):
+def _depth(schedule):
     depths = []
-    for earlier in _predecessors(turns):
+    for earlier in _predecessors(schedule):
         depths.append(1 + max((depths[each] for each in earlier), default=0))
     return max(depths)
 
 
 @pytest.mark.parametrize(
-    ("count", "length", "depth"), [(MOST_LANES, 1, 1), (2 * MOST_LANES, 1, 2), (2, 40, 40), (2, 70, 77)]
+    ("count", "length", "depth"), [(MOST_STREAMS, 1, 1), (2 * MOST_STREAMS, 1, 2), (2, 40, 40), (2, 70, 77)]
 )
-def test_towers_overlap_as_far_as_lanes_and_reach_allow(subject, count, length, depth):
+def test_towers_overlap_as_far_as_streams_and_reach_allow(subject, count, length, depth):
     (segment,) = plan_for_h100(subject(lambda g: towers(g, count, length)).path).segments
     found, symbols = find_branches(segment, {}), Binder(segment, {}).symbols
     assert any(buffer.lifetime is Lifetime.CONTEXT for buffer in segment.buffers)
-    assert _depth(found.turns) == depth
+    assert _depth(found.schedule) == depth
     for rows in (1, 1000):
         assert_nothing_is_shared(segment, found, dict.fromkeys(symbols, rows))
 
@@ -200,7 +200,7 @@ def test_towers_overlap_as_far_as_lanes_and_reach_allow(subject, count, length, 
 def test_the_arena_stays_bounded(subject):
     def swelling(g):
         x = g.input("n", 8)
-        return [g.MatMul(g.Tanh(g.MatMul(x, g.weight(8, 4096))), g.weight(4096, 8)) for _ in range(MOST_LANES)]
+        return [g.MatMul(g.Tanh(g.MatMul(x, g.weight(8, 4096))), g.weight(4096, 8)) for _ in range(MOST_STREAMS)]
 
     (segment,) = plan_for_h100(subject(swelling).path).segments
     chain, found = Binder(segment, {}), find_branches(segment, {})
@@ -216,5 +216,5 @@ def test_a_chain_is_left_alone(layers):
 def test_googlenet():
     segment = max(plan_for_h100(ZOO / "light_inception_v1.onnx", "fp16").segments, key=lambda each: len(each.launches))
     found = find_branches(segment, {})
-    assert _depth(found.turns) < len(found.turns) / 2
+    assert _depth(found.schedule) < len(found.schedule) / 2
     assert_nothing_is_shared(segment, found, {})

@@ -7,7 +7,7 @@ from gpurt.graph.edit import apply, insert, only_user, producer, readers, redire
 from gpurt.graph.facts import INEXACT, Operation, constant, facts
 from gpurt.graph.shape_rules import ELEMENTWISE
 from gpurt.graph.shapes.inference import has_exact_shapes
-from gpurt.passes.precision.lower_precision import LEAVES_LEVELS, NEEDS_FLOAT32
+from gpurt.passes.precision.lower_precision import DEQUANTIZED, NEEDS_FLOAT32
 
 
 def fuse_across_views(graph: ir.Graph) -> None:
@@ -32,7 +32,7 @@ def _chain_from(value: ir.Value) -> tuple[list[ir.Node], ir.Value]:
     chain = []
     while (user := only_user(value, *ELEMENTWISE)) is not None and has_exact_shapes(user):
         result = user.outputs[0]
-        has_marks = INEXACT in user.metadata_props or result.meta.get(NEEDS_FLOAT32) or result.meta.get(LEAVES_LEVELS)
+        has_marks = INEXACT in user.metadata_props or result.meta.get(NEEDS_FLOAT32) or result.meta.get(DEQUANTIZED)
         if has_marks or facts(result).shape != facts(value).shape:
             break
         chain.append(user)

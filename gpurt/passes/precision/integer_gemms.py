@@ -9,10 +9,10 @@ import onnx_ir as ir
 from gpurt import numpy_ops
 from gpurt.graph.edit import apply, insert, only_user, other_input, producer, readers, replace, scalar, walk
 from gpurt.graph.facts import BYTES, FLOAT32, FLOATS, INEXACT, Operation, constant
-from gpurt.graph.quantization import INTEGER_PRODUCTS, VIEWS, dequantizer, signed_levels
+from gpurt.graph.quantization import INTEGER_GEMMS, VIEWS, dequantizer, to_signed_bytes
 from gpurt.graph.shape_rules import ELEMENTWISE
 from gpurt.graph.shapes.inference import has_exact_shapes
-from gpurt.passes.precision.lower_precision import LEAVES_LEVELS
+from gpurt.passes.precision.lower_precision import DEQUANTIZED
 from gpurt.passes.simplify.fold_constants import UNFOLDED, fold_constants
 
 _MOST_TERMS = 2**16  # Beyond it, a sum of products of bytes may not fit 32 bits.
@@ -27,7 +27,7 @@ def hold_quantized_weights(graph: ir.Graph) -> None:
                 weight.meta[UNFOLDED] = True
 
 
-def make_integer_products(graph: ir.Graph, *, leaves_symmetric: bool) -> None:
+def make_integer_gemms(graph: ir.Graph, *, leaves_symmetric: bool) -> None:
     """With `leaves_symmetric`, layers of the only form that TensorRT takes stay as they are."""
     held = {node for node in walk(graph) if node.op_type == "DequantizeLinear" and constant(node.inputs[0]) is not None}
     follows_a_product = False
@@ -51,7 +51,7 @@ def make_integer_products(graph: ir.Graph, *, leaves_symmetric: bool) -> None:
     if held:
         fold_constants(graph)
     for node in walk(graph):
-        if node.op_type in INTEGER_PRODUCTS:
+        if node.op_type in INTEGER_GEMMS:
             _mark_scaled(node.outputs[0])
     if not leaves_symmetric:
         _dequantize_for_each_reader(graph)
@@ -107,7 +107,7 @@ def _mark_scaled(sums: ir.Value) -> None:
         if user.op_type == "Add" and constant(other_input(user, result)) is None:
             break
         result = user.outputs[0]
-    result.meta[LEAVES_LEVELS] = True
+    result.meta[DEQUANTIZED] = True
 
 
 def _bias(operation: Operation, shape: list[int]) -> ir.Value | np.ndarray:
@@ -134,7 +134,7 @@ def _weights(value: ir.Value, axis: int) -> tuple[np.ndarray, np.ndarray] | None
     stored, scales = operation.fixed(0), operation.fixed(1).astype(FLOAT32)
     is_whole = all(operation.fixed(index).size == 1 for index in operation.indices[1:])
     along = 0 if is_whole else operation.axis(1)
-    if not (stored.size and stored.ndim) or (levels := signed_levels(stored, operation.constant(2), along)) is None:
+    if not (stored.size and stored.ndim) or (levels := to_signed_bytes(stored, operation.constant(2), along)) is None:
         return None
     scales = np.broadcast_to(scales.reshape(-1, *[1] * (levels.ndim - 1 - along)), levels.shape)
     for view in views:
@@ -160,10 +160,10 @@ def _dequantize_for_each_reader(graph: ir.Graph) -> None:
         if node.op_type != "DequantizeLinear" or node.inputs[0] is None or node.inputs[0].const_value is not None:
             continue
         value = node.outputs[0]
-        value.meta[LEAVES_LEVELS] = True
+        value.meta[DEQUANTIZED] = True
         for user in [user for user in readers(value) if user.op_type in ELEMENTWISE and has_exact_shapes(node)]:
             if len(readers(value)) > 1:
                 own = _repeat(node, user, *node.inputs)
-                own.meta[LEAVES_LEVELS] = True
+                own.meta[DEQUANTIZED] = True
                 for index in [index for index, each in enumerate(user.inputs) if each is value]:
                     user.replace_input_with(index, own)

@@ -16,7 +16,7 @@ from gpurt.graph.quantization import dequantizer
 from gpurt.graph.shapes.inference import has_exact_shapes
 
 NEEDS_FLOAT32 = "needs float32"  # In the meta of a value that is never lowered.
-LEAVES_LEVELS = "leaves levels"  # In the meta of a float32 value made from integers, after which 16 bits will do.
+DEQUANTIZED = "dequantized"  # In the meta of a float32 value made from integers, after which 16 bits will do.
 _PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Attention", "LSTM", "GRU", "Einsum"}
 _NORMS = {"LayerNormalization", "RMSNormalization", "InstanceNormalization", "GroupNormalization"}
 _KEEP_RANGE = {
@@ -74,7 +74,7 @@ class _Lowering:
             results = [value for value in outputs if facts(value).dtype == FLOAT32]
             if lowers:
                 self._lowered.update(results)
-            elif results and results[0].meta.get(LEAVES_LEVELS) and not self._is_kept(node):
+            elif results and results[0].meta.get(DEQUANTIZED) and not self._is_kept(node):
                 self._continue_in_half(results[0], rounds=False)
             elif node.op_type in _NORMS and results and not self._is_kept(node) and self._all_fit([*data.values()]):
                 self._continue_in_half(results[0])

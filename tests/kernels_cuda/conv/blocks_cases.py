@@ -1,4 +1,4 @@
-"""Depthwise convolutions with the pointwise ones around them. tests/kernels_cuda/conv/test_separable.py shows what runs."""
+"""Depthwise convolutions with the pointwise ones around them. test_separable.py shows what runs."""
 
 from tests.cases.table import case
 from tests.emulator import SMALL, TURING

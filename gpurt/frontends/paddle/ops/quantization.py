@@ -11,7 +11,7 @@ from gpurt.frontends.paddle.lowering.builder import Builder, Unsupported, dtype_
 from gpurt.frontends.paddle.lowering.registry import choose, lowering
 from gpurt.frontends.paddle.lowering.scope import Site
 from gpurt.frontends.paddle.ops.elementwise import round_half_away
-from gpurt.graph.quantization import SIMULATES_LEVELS
+from gpurt.graph.quantization import FAKE_QUANTIZED
 
 # The running statistics that training updates.
 _TRAINING = "moving_rate window_size InAccum InState Iter"
@@ -39,7 +39,7 @@ def _levels(graph: Builder, x: Value, scale: Value, highest: int, round_type: in
 
 
 def _restore(graph: Builder, levels: Value, scale: Value, highest: float) -> Value:
-    graph.main.meta[SIMULATES_LEVELS] = True
+    graph.main.meta[FAKE_QUANTIZED] = True
     return graph.multiply(graph.cast(levels, dtype_of(scale)), graph.divide(scale, highest))
 
 
