@@ -3,33 +3,13 @@
 To add an op, write its function under `@op` in the file of its family. See `registry.op` for the form.
 """
 
-# Importing a family registers its ops.
-from gpurt.numpy_ops import (  # noqa: F401
-    activations,
-    attention,
-    casting,
-    control_flow,
-    convolution,
-    creation,
-    elementwise,
-    error_function,
-    indexing,
-    matrix,
-    movement,
-    normalization,
-    ordering,
-    pooling,
-    quantization,
-    randomness,
-    recurrent,
-    reductions,
-    resize,
-    sampling,
-    sequences,
-    shapes,
-    spectra,
-    suppression,
-)
+# ruff: noqa: F401 - importing a family registers its ops.
+from gpurt.numpy_ops.control import control_flow, sequences
+from gpurt.numpy_ops.elementwise import activations, arithmetic, casting, error_function
+from gpurt.numpy_ops.image import convolution, pooling, resize, sampling, suppression
+from gpurt.numpy_ops.linear import attention, matrix, quantization, recurrent, spectra
+from gpurt.numpy_ops.movement import copies, creation, indexing, randomness, shapes
+from gpurt.numpy_ops.reduce import normalization, ordering, reductions
 from gpurt.numpy_ops.registry import bind, is_random, op_names, reference_reason, unsupported
 
 __all__ = ["bind", "is_random", "op_names", "reference_reason", "unsupported"]

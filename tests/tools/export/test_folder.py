@@ -32,7 +32,7 @@ def test_an_earlier_export_is_replaced_whole(dense, saved, tmp_path):
     (tmp_path / "out/out/__pycache__/model.pyc").touch()
     export_python(str(saved(lambda g: g.Neg(g.input(2)))), tmp_path / "out")
     assert "ops.Neg" in (tmp_path / "out/out/model.py").read_text()
-    assert not (tmp_path / "out/out/numpy_ops/matrix.py").exists()
+    assert not (tmp_path / "out/out/numpy_ops/linear").exists()
 
 
 def test_a_failure_at_the_last_step_loses_nothing(dense, tmp_path, monkeypatch):

@@ -21,7 +21,7 @@ from gpurt.tools.export.codegen.weights import Weights
 _RUNTIME = "gpurt.tools.export.codegen.runtime"
 _REPLACEMENTS = {
     "op": f"from {_RUNTIME}.calls import op",
-    "gpurt.numpy_ops.control_flow.facts": f"from {_RUNTIME}.bodies import facts",
+    "gpurt.numpy_ops.control.control_flow.facts": f"from {_RUNTIME}.bodies import facts",
     "Subgraph": f"from {_RUNTIME}.bodies import Subgraph",
     "gpurt.device.compiler._with_progress": "def _with_progress(binaries, total):\n    return binaries",
 }

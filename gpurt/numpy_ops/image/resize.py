@@ -8,7 +8,7 @@ import numpy as np
 
 from gpurt.numpy_ops.arguments import integers, on_axis, positive_axes
 from gpurt.numpy_ops.dtypes import is_integer, widened
-from gpurt.numpy_ops.reductions import value_range
+from gpurt.numpy_ops.reduce.reductions import value_range
 from gpurt.numpy_ops.registry import op
 
 Transformation = Literal[

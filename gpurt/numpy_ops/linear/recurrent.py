@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from gpurt.numpy_ops import activations as functions
 from gpurt.numpy_ops.dtypes import widened
-from gpurt.numpy_ops.matrix import matmul
-from gpurt.numpy_ops.movement import check_lengths
+from gpurt.numpy_ops.elementwise import activations as functions
+from gpurt.numpy_ops.linear.matrix import matmul
+from gpurt.numpy_ops.movement.copies import check_lengths
 from gpurt.numpy_ops.registry import op
 
 Direction = Literal["forward", "reverse", "bidirectional"]

@@ -9,7 +9,7 @@ import numpy as np
 from gpurt.numpy_ops.arguments import on_axis, positive_axes, positive_axis
 from gpurt.numpy_ops.blocks import block_slices
 from gpurt.numpy_ops.dtypes import numpy_dtype, widen, widened
-from gpurt.numpy_ops.reductions import l1_norm_over, l2_norm_over, maximum_over, mean_over, sum_over
+from gpurt.numpy_ops.reduce.reductions import l1_norm_over, l2_norm_over, maximum_over, mean_over, sum_over
 from gpurt.numpy_ops.registry import op
 
 

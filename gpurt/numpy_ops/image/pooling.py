@@ -8,9 +8,9 @@ import numpy as np
 
 from gpurt.numpy_ops.arguments import along, check_indices, integers, on_axis
 from gpurt.numpy_ops.dtypes import widened
-from gpurt.numpy_ops.reductions import maximum_over, mean_over, sum_over, value_range
+from gpurt.numpy_ops.image.windows import AutoPad, Windows, per_axis, sliding_windows
+from gpurt.numpy_ops.reduce.reductions import maximum_over, mean_over, sum_over, value_range
 from gpurt.numpy_ops.registry import op
-from gpurt.numpy_ops.windows import AutoPad, Windows, per_axis, sliding_windows
 
 
 def _pool(combine: np.ufunc, padded: np.ndarray, windows: Windows) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpurt.numpy_ops.arguments import integers, positive_axis, scalar
-from gpurt.numpy_ops.movement import cut
+from gpurt.numpy_ops.movement.copies import cut
 from gpurt.numpy_ops.registry import Subgraph, op
 
 Arrays = list[np.ndarray]

@@ -6,12 +6,12 @@ import ml_dtypes
 import numpy as np
 
 from gpurt.numpy_ops.arguments import on_axis, positive_axis
-from gpurt.numpy_ops.casting import convert
-from gpurt.numpy_ops.convolution import conv
 from gpurt.numpy_ops.dtypes import is_integer, numpy_dtype, widen
-from gpurt.numpy_ops.matrix import matmul
+from gpurt.numpy_ops.elementwise.casting import convert
+from gpurt.numpy_ops.image.convolution import conv
+from gpurt.numpy_ops.image.windows import AutoPad
+from gpurt.numpy_ops.linear.matrix import matmul
 from gpurt.numpy_ops.registry import op
-from gpurt.numpy_ops.windows import AutoPad
 
 
 def _spread(parameter: np.ndarray, x: np.ndarray, axis: int, block_size: int = 0) -> np.ndarray:

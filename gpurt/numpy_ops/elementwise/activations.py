@@ -7,7 +7,7 @@ import numpy as np
 
 from gpurt.numpy_ops.blocks import map_blocks
 from gpurt.numpy_ops.dtypes import widened
-from gpurt.numpy_ops.error_function import erf, float32_gelu
+from gpurt.numpy_ops.elementwise.error_function import erf, float32_gelu
 from gpurt.numpy_ops.registry import op
 
 

@@ -1,0 +1,1 @@
+"""Branches and loops, and the values that are not tensors."""

@@ -1,0 +1,1 @@
+"""Ops on images: sliding windows, resampling and boxes."""

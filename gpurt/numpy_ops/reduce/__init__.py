@@ -1,0 +1,1 @@
+"""Ops that sum, normalise or rank along an axis."""
