@@ -9,9 +9,9 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from gpurt.device import driver
-from gpurt.device.handles import Event
-from gpurt.support.errors import Error
+from ..support.errors import Error
+from . import driver
+from .handles import Event
 
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from gpurt.device.source import KernelSource
+from .source import KernelSource
 
 # Waiting comes first, so that only one kernel runs ahead and holds multiprocessors idle.
 _ENTRY = " await_previous_kernel(); admit_next_kernel();"

@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from gpurt.support import environment
-from gpurt.support.files import write_atomically
+from ..support import environment
+from ..support.files import write_atomically
 
 _DIGEST_BYTES = 32
 _SUFFIX = ".gpurt"  # Trimming deletes no file without it, whatever else the folder holds.

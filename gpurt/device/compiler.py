@@ -14,11 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpurt.device import driver
-from gpurt.device.awaiting import WITHOUT_RESTRICT, with_wait
-from gpurt.device.cache import DiskCache
-from gpurt.device.source import KernelSource
-from gpurt.support.errors import Error
+from ..support.errors import Error
+from . import driver
+from .awaiting import WITHOUT_RESTRICT, with_wait
+from .cache import DiskCache
+from .source import KernelSource
 
 _PATIENCE_SECONDS = 1.0
 _INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
@@ -57,9 +57,10 @@ def compile_kernels(sources: Sequence[KernelSource], capability: tuple[int, int]
 def _with_progress(binaries: Iterator[Binary], total: int) -> Iterator[Binary]:
     """A bar appears only on a terminal, and only once the wait is long enough to notice."""
     start = time.monotonic()
+    can_show = sys.stderr is not None and sys.stderr.isatty() and not driver.IS_EXPORTED  # That has no rich.
     for done, binary in enumerate(binaries, 1):
         yield binary
-        if time.monotonic() - start > _PATIENCE_SECONDS and sys.stderr is not None and sys.stderr.isatty():
+        if can_show and time.monotonic() - start > _PATIENCE_SECONDS:
             from rich.console import Console
             from rich.progress import track
 

@@ -4,11 +4,11 @@ from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from gpurt.device import driver
-from gpurt.device.awaiting import can_await
-from gpurt.device.compiler import read_with_headers
-from gpurt.device.device import BUFFER_POINTER, BUFFER_SIZE, END, MAX_ARGUMENT_BYTES, SIZES_ADDRESS, BoundLaunch, Device
-from gpurt.device.source import KernelSource
+from . import driver
+from .awaiting import can_await
+from .compiler import read_with_headers
+from .device import BUFFER_POINTER, BUFFER_SIZE, END, MAX_ARGUMENT_BYTES, SIZES_ADDRESS, BoundLaunch, Device
+from .source import KernelSource
 
 _FIRST_CAPABILITY = (9, 0)
 _FIRST_DRIVER = 12030  # A capture records such a launch as data on an edge, which graphs have from CUDA 12.3.

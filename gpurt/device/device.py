@@ -6,12 +6,12 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from gpurt.device import compiler, driver
-from gpurt.device.arrays import Arrays
-from gpurt.device.driver import Context, check
-from gpurt.device.handles import Event, Graph, Kernel, Memory, PinnedMemory, Stream
-from gpurt.device.source import KernelSource
-from gpurt.support.errors import Error
+from ..support.errors import Error
+from . import compiler, driver
+from .arrays import Arrays
+from .driver import Context, check
+from .handles import Event, Graph, Kernel, Memory, PinnedMemory, Stream
+from .source import KernelSource
 
 MINIMUM_CAPABILITY = (7, 5)
 

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from gpurt.support.errors import Error
+from ..support.errors import Error
 
 api: Any = None  # `cuda.bindings.driver`, once `start` has succeeded.
 forked = False  # Whether this process is a fork of one that had started CUDA.
 
+IS_EXPORTED = not __name__.startswith("gpurt.")  # Whether this is the copy in an exported package.
 FORK_MESSAGE = (
     "CUDA cannot run in a process that was forked after its parent used CUDA. "
     'Start workers with spawn: multiprocessing.get_context("spawn").'
@@ -32,7 +33,8 @@ def installed_version() -> int | None:
 def pip_line() -> str:
     """The command that installs the packages which match this machine's driver."""
     extra = "cuda12" if (installed_version() or 13000) < 13000 else "cuda13"
-    return f'pip install "gpurt[{extra}]"'
+    project = "EXPORTED_FOLDER" if IS_EXPORTED else "gpurt"
+    return f'pip install "{project}[{extra}]"'
 
 
 def missing_package(name: str) -> Error:

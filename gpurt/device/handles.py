@@ -8,8 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.device import driver
-from gpurt.device.driver import Context, check
+from . import driver
+from .driver import Context, check
+
+ALIGNMENT = 256  # Of every allocation, and so of every buffer within one.
+
+
+def aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
 def _release_with(owner: object, context: Context, destroy: Callable[[Any], Any], handle: Any) -> None:
@@ -24,7 +30,7 @@ def _release_with(owner: object, context: Context, destroy: Callable[[Any], Any]
 
 
 class Memory:
-    """Device memory, aligned to 256 bytes.
+    """Device memory.
 
     cuMemFree waits for the work in flight on every stream, so it is safe to drop this while kernels use it.
     An explicit cuCtxSynchronize would do the same, but would invalidate every capture in progress.

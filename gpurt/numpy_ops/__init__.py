@@ -1,15 +1,16 @@
 """One NumPy function for each ONNX op: the CPU path, the constant folder and the reference for the CUDA kernels.
 
 To add an op, write its function under `@op` in the file of its family. See `registry.op` for the form.
+Exported packages copy those files whole, so they import only NumPy, and each other by relative names.
 """
 
 # ruff: noqa: F401 - importing a family registers its ops.
 from gpurt.numpy_ops.control import control_flow, sequences
-from gpurt.numpy_ops.elementwise import activations, arithmetic, casting, error_function
+from gpurt.numpy_ops.elementwise import activations, arithmetic, casting, error_function, rectifiers
 from gpurt.numpy_ops.image import convolution, pooling, resize, sampling, suppression
-from gpurt.numpy_ops.linear import attention, matrix, quantization, recurrent, spectra
+from gpurt.numpy_ops.linear import attention, matmul, matrix, quantization, recurrent, spectra
 from gpurt.numpy_ops.movement import copies, creation, indexing, randomness, shapes
+from gpurt.numpy_ops.nodes import bind, is_random, op_names, reference_reason, unsupported
 from gpurt.numpy_ops.reduce import normalization, ordering, reductions
-from gpurt.numpy_ops.registry import bind, is_random, op_names, reference_reason, unsupported
 
 __all__ = ["bind", "is_random", "op_names", "reference_reason", "unsupported"]

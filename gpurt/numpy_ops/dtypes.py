@@ -3,21 +3,24 @@
 import functools
 from typing import Any, cast
 
-import ml_dtypes
 import numpy as np
-import onnx_ir as ir
 
-from gpurt.numpy_ops.registry import Function
+from .registry import Function
 
-_HALF_TYPES = frozenset({np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)})
+# In the order of ONNX's `TensorProto.DataType`, from 1. NumPy knows those from bfloat16 on once ml_dtypes is imported.
+_ONNX_TYPES = """
+    float32 uint8 int8 uint16 int16 int32 int64 object bool float16 float64 uint32 uint64 complex64 complex128
+    bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz uint4 int4 float4_e2m1fn float8_e8m0fnu
+    uint2 int2 float6_e2m3fn float6_e3m2fn
+"""
+TYPE_NAMES = dict(enumerate(_ONNX_TYPES.split(), 1))
+_HALF_TYPES = ("float16", "bfloat16")  # Matched by `dtype.type.__name__`, because `dtype.name` is slow.
 
 
 def numpy_dtype(code: int) -> np.dtype:
-    """The NumPy type for an ONNX `TensorProto.DataType` number."""
-    try:
-        return ir.DataType(code).numpy()
-    except (TypeError, ValueError):
-        raise ValueError(f"{code} is not an ONNX element type") from None
+    if code not in TYPE_NAMES:
+        raise ValueError(f"{code} is not an ONNX element type")
+    return np.dtype(TYPE_NAMES[code])
 
 
 def is_integer(dtype: np.dtype) -> bool:
@@ -27,7 +30,7 @@ def is_integer(dtype: np.dtype) -> bool:
 
 def widen(value: Any) -> Any:
     """A float16 or bfloat16 array as float32; anything else unchanged."""
-    return value.astype(np.float32) if getattr(value, "dtype", None) in _HALF_TYPES else value
+    return value.astype(np.float32) if hasattr(value, "dtype") and value.dtype.type.__name__ in _HALF_TYPES else value
 
 
 def widened(function: Function) -> Function:
@@ -39,7 +42,7 @@ def widened(function: Function) -> Function:
     @functools.wraps(function)
     def run(*inputs: Any, **attributes: Any) -> Any:
         dtype = inputs[0].dtype
-        if dtype not in _HALF_TYPES:
+        if dtype.type.__name__ not in _HALF_TYPES:
             return function(*inputs, **attributes)
 
         def narrow(result: np.ndarray) -> np.ndarray:

@@ -7,16 +7,12 @@ the highest of those below it ends, which is always valid and takes no search.
 import bisect
 from collections.abc import Iterable, Mapping, Sequence
 
+from gpurt.device.handles import ALIGNMENT, aligned
 from gpurt.graph.dims import Symbol, evaluate
 from gpurt.plan.steps import Segment
 from gpurt.plan.tensors import Buffer, Lifetime
 
-ALIGNMENT = 256
 _MOST_RIVALS = 128  # Fitting takes time in the square of how many are alive together.
-
-
-def aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
 def lifetimes(segment: Segment) -> dict[Buffer, range]:

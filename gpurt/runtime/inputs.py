@@ -3,12 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from gpurt.graph.dims import Shape
-from gpurt.support.errors import Error
-from gpurt.support.specs import Profile, Spec
+from ..support.errors import Error
+from ..support.specs import Profile, Spec
 
 
 def _is_float(dtype: np.dtype) -> bool:
@@ -16,7 +14,7 @@ def _is_float(dtype: np.dtype) -> bool:
 
 
 def _is_number(dtype: np.dtype) -> bool:
-    return dtype.kind in "biu" or _is_float(dtype) or dtype in (ml_dtypes.int4, ml_dtypes.uint4)
+    return dtype.kind in "biu" or _is_float(dtype) or dtype.name in ("int4", "uint4")
 
 
 def _wrong_type(spec: Spec, found: object, detail: str = "") -> Error:
@@ -64,7 +62,7 @@ def require_device_type(spec: Spec, found: np.dtype) -> np.dtype:
 class Signature:
     """`shapes` are the ones that the plan relies on, which can differ from those declared."""
 
-    def __init__(self, specs: Sequence[Spec], shapes: Sequence[Shape | None]) -> None:
+    def __init__(self, specs: Sequence[Spec], shapes: Sequence[Sequence[object] | None]) -> None:
         self._specs, self._shapes = specs, shapes
         self._names = [spec.name for spec in specs]
         self._name_set = set(self._names)

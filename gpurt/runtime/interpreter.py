@@ -15,8 +15,8 @@ from gpurt.graph.dims import symbols_in
 from gpurt.graph.facts import constant, facts, symbols_of
 from gpurt.graph.faults import attempting, unforeseen
 from gpurt.graph.shapes.arithmetic import compile_dims
-from gpurt.graph.shapes.inference import describe
 from gpurt.graph.shapes.numbers import array_of
+from gpurt.numpy_ops.registry import DATA_ERRORS, failure
 from gpurt.plan.steps import HostStep, Plan, Segment, SizesStep, Step, reads_of, writes_of
 from gpurt.plan.symbols import Sizes, read_symbols
 from gpurt.runtime.observer import CURRENT, Observer, from_environment
@@ -156,12 +156,8 @@ def _prepare_control_flow(step: HostStep) -> _Run:
 def _call(node: ir.Node, function: Callable[..., Sequence[Any]], inputs: list[Any]) -> Sequence[Any]:
     try:
         return function(*inputs)
-    except (ValueError, IndexError, TypeError, ArithmeticError, MemoryError) as error:
-        shapes = [list(each.shape) if hasattr(each, "shape") else "?" for each in inputs if each is not None]
-        remedy = (
-            "Use a smaller input or batch" if isinstance(error, MemoryError) else "Check the sizes and values given"
-        )
-        raise Error(f"{describe(node, shapes)} failed: {str(error).rstrip('.')}. {remedy}.") from error
+    except DATA_ERRORS as error:
+        raise failure(f"{node.op_type} node {node.name!r}", inputs, error) from error
     except Error:
         raise
     except Exception as error:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpurt.support.errors import Error
+from .errors import Error
 
 
 @contextmanager

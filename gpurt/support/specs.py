@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpurt.support.errors import Error
+from .errors import Error
 
 
 @dataclass(frozen=True)

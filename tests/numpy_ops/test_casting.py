@@ -1,9 +1,11 @@
 """Casts to and from text, against ONNX Runtime."""
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 from onnx import TensorProto
 
+from gpurt.numpy_ops.dtypes import numpy_dtype
 from tests.numpy_ops.evaluation import assert_matches_onnxruntime, float32, int64
 
 
@@ -18,3 +20,8 @@ def test_numbers_to_text(x):
 )
 def test_text_to_numbers(texts, to):
     assert_matches_onnxruntime("Cast", np.array(texts, object), to=to)
+
+
+def test_every_onnx_type_has_the_numpy_type_that_onnx_gives_it():
+    types = [each for each in ir.DataType if each is not ir.DataType.UNDEFINED]
+    assert [numpy_dtype(each.value) for each in types] == [each.numpy() for each in types]

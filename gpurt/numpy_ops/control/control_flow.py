@@ -7,45 +7,41 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
-from gpurt.graph.facts import facts
-from gpurt.numpy_ops.arguments import positive_axis, scalar
-from gpurt.numpy_ops.registry import Subgraph, op
+from ..arguments import positive_axis, scalar
+from ..registry import Subgraph, TypeAndShape, op
 
 
 def _holds(condition: Any) -> bool:
     return bool(scalar(np.asarray(condition), "the condition"))
 
 
-def _stack(items: Sequence[np.ndarray], declared: ir.Value, axis: int = 0) -> np.ndarray:
+def _stack(items: Sequence[np.ndarray], declared: TypeAndShape, axis: int = 0) -> np.ndarray:
     """One value from each iteration. With no iterations, what is known of the body gives the type and the shape."""
     if items:
         return np.stack(items, axis)
-    known = facts(declared)
-    sizes = declared.shape if known.shape is None else known.shape
-    shape = [size if isinstance(size, int) else 0 for size in sizes or ()]
+    dtype, sizes = declared
+    shape = [size or 0 for size in sizes or ()]
     shape.insert(0 if sizes is None else positive_axis(axis, len(shape) + 1), 0)
-    dtype = np.float32 if declared.dtype is None else declared.dtype.numpy()
-    return np.empty(shape, dtype if known.dtype is None else known.dtype)
+    return np.empty(shape, np.float32 if dtype is None else dtype)
 
 
 @op("If")
 def if_(condition: Any, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Any, ...]:
-    return tuple((then_branch if _holds(condition) else else_branch)())
+    return tuple((then_branch if _holds(condition) else else_branch).run())
 
 
 @op("Loop")
 def loop(trip_count: Any = None, condition: Any = None, *initial: Any, body: Subgraph) -> tuple[Any, ...]:
     limit = np.inf if trip_count is None else scalar(np.asarray(trip_count), "the trip count")
-    declared = body.graph.outputs[1 + len(initial) :]
+    declared = body.outputs[1 + len(initial) :]
     collected: list[list[np.ndarray]] = [[] for _ in declared]
     carried = list(initial)
     # Without a condition input the specification ignores the body's condition. Exporters and ONNX Runtime heed it.
     proceed = np.array(True) if condition is None else condition
     iteration = 0
     while iteration < limit and _holds(proceed):
-        proceed, *results = body(np.array(iteration, np.int64), proceed, *carried)
+        proceed, *results = body.run(np.array(iteration, np.int64), proceed, *carried)
         carried = results[: len(initial)]
         for items, value in zip(collected, results[len(initial) :], strict=True):
             items.append(np.asarray(value))
@@ -73,10 +69,10 @@ def scan(
     if len(set(lengths)) != 1:
         raise ValueError(f"the scan inputs must have one length, but have {lengths}")
 
-    declared = body.graph.outputs[states:]
+    declared = body.outputs[states:]
     collected: list[list[np.ndarray]] = [[] for _ in declared]
     for step in range(lengths[0]):
-        results = tuple(body(*carried, *(source[step, ...] for source in sources)))
+        results = tuple(body.run(*carried, *(source[step, ...] for source in sources)))
         carried = results[:states]
         for items, value in zip(collected, results[states:], strict=True):
             items.append(np.asarray(value))

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.numpy_ops.arguments import integers, positive_axis, scalar
-from gpurt.numpy_ops.movement.copies import cut
-from gpurt.numpy_ops.registry import Subgraph, op
+from ..arguments import integers, positive_axis, scalar
+from ..movement.copies import cut
+from ..registry import Subgraph, op
 
 Arrays = list[np.ndarray]
 
@@ -76,7 +76,7 @@ def sequence_map(sequence: Arrays, *others: Any, body: Subgraph, outputs: int) -
     if any(isinstance(other, list) and len(other) != len(sequence) for other in others):
         raise ValueError(f"every sequence must have the length of the first, {len(sequence)}")
     columns = [other if isinstance(other, list) else [other] * len(sequence) for other in others]
-    results = [body(*arguments) for arguments in zip(sequence, *columns, strict=True)]
+    results = [body.run(*arguments) for arguments in zip(sequence, *columns, strict=True)]
     return tuple([np.asarray(result[index]) for result in results] for index in range(outputs))
 
 

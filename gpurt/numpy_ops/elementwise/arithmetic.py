@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from gpurt.numpy_ops.dtypes import is_integer, widen, widened
-from gpurt.numpy_ops.registry import op
+from ..dtypes import is_integer, widen, widened
+from ..registry import op
 
 _UNARY: dict[str, np.ufunc] = {
     "Abs": np.absolute,

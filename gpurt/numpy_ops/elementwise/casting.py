@@ -2,11 +2,10 @@
 
 from typing import Literal
 
-import ml_dtypes
 import numpy as np
 
-from gpurt.numpy_ops.dtypes import numpy_dtype
-from gpurt.numpy_ops.registry import op
+from ..dtypes import numpy_dtype
+from ..registry import op
 
 RoundMode = Literal["up", "down", "nearest"]
 
@@ -28,9 +27,11 @@ def convert(x: np.ndarray, dtype: np.dtype, *, saturate: int = 1, round_mode: Ro
     # ml_dtypes converts each of its types to and from NumPy's own, but not to all of its others.
     if x.dtype.isbuiltin != 1:
         x = x.astype(np.float32)
-    if dtype == ml_dtypes.float8_e8m0fnu:
+    if dtype.name == "float8_e8m0fnu":
         return _to_power_of_two(x, saturate, round_mode)
     if saturate and dtype.name.startswith("float8"):
+        import ml_dtypes  # Late, because an exported package has it only if its model has such types.
+
         largest = float(ml_dtypes.finfo(dtype).max)
         x = np.clip(x.astype(np.float64), -largest, largest)
     return x.astype(dtype)
@@ -43,7 +44,7 @@ def _to_power_of_two(x: np.ndarray, saturate: int, round_mode: RoundMode) -> np.
     fraction, exponent = np.frexp(np.clip(magnitude, smallest, largest))
     rounds_up = {"up": fraction > 0.5, "nearest": fraction >= 0.75, "down": False}[round_mode]
     valid = ~np.isnan(magnitude) if saturate else (magnitude >= smallest) & (magnitude <= largest)
-    return np.where(valid, exponent + 126 + rounds_up, 255).astype(np.uint8).view(ml_dtypes.float8_e8m0fnu)
+    return np.where(valid, exponent + 126 + rounds_up, 255).astype(np.uint8).view("float8_e8m0fnu")
 
 
 @op("Cast")

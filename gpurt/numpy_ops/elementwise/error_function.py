@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpurt.numpy_ops.blocks import map_blocks
-from gpurt.numpy_ops.dtypes import widened
-from gpurt.numpy_ops.registry import op
+from ..blocks import map_blocks
+from ..dtypes import widened
+from ..registry import op
 
 # erf(x) = tanh(x * P(x^2)), lowest power first: a minimax fit on [0, 4] with a relative error of 1e-7.
 # Beyond 4 the argument keeps growing and float32's tanh is 1, so the input needs no clamp.

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpurt.numpy_ops.arguments import on_axis
-from gpurt.numpy_ops.blocks import block_slices
-from gpurt.numpy_ops.dtypes import widened
-from gpurt.numpy_ops.image.depthwise import depthwise
-from gpurt.numpy_ops.image.windows import AutoPad, WindowAxis, Windows, per_axis, sliding_windows, split_padding
-from gpurt.numpy_ops.registry import op
+from ..arguments import on_axis
+from ..blocks import block_slices
+from ..dtypes import widened
+from ..registry import op
+from .depthwise import depthwise
+from .windows import AutoPad, WindowAxis, Windows, per_axis, sliding_windows, split_padding
 
 # Unfolded patches are made and consumed in pieces of this size, so that they stay in cache.
 _PATCH_ELEMENTS = 1 << 18

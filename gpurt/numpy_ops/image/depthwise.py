@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from gpurt.numpy_ops.blocks import block_slices
-from gpurt.numpy_ops.image.windows import WindowAxis, Windows
+from ..blocks import block_slices
+from .windows import WindowAxis, Windows
 
 # Output rows in one product. More would multiply more zeros, and fewer would starve BLAS.
 _BAND_ROWS = 4

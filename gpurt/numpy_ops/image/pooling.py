@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from gpurt.numpy_ops.arguments import along, check_indices, integers, on_axis
-from gpurt.numpy_ops.dtypes import widened
-from gpurt.numpy_ops.image.windows import AutoPad, Windows, per_axis, sliding_windows
-from gpurt.numpy_ops.reduce.reductions import maximum_over, mean_over, sum_over, value_range
-from gpurt.numpy_ops.registry import op
+from ..arguments import along, check_indices, integers, on_axis
+from ..dtypes import widened
+from ..reduce.reductions import maximum_over, mean_over, sum_over, value_range
+from ..registry import op
+from .windows import AutoPad, Windows, per_axis, sliding_windows
 
 
 def _pool(combine: np.ufunc, padded: np.ndarray, windows: Windows) -> np.ndarray:

@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from gpurt.numpy_ops.arguments import integers, on_axis, positive_axes
-from gpurt.numpy_ops.dtypes import is_integer, widened
-from gpurt.numpy_ops.reduce.reductions import value_range
-from gpurt.numpy_ops.registry import op
+from ..arguments import integers, on_axis, positive_axes
+from ..dtypes import is_integer, widened
+from ..reduce.reductions import value_range
+from ..registry import op
 
 Transformation = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize"

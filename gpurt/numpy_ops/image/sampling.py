@@ -8,12 +8,12 @@ from typing import Literal
 
 import numpy as np
 
-from gpurt.numpy_ops.arguments import integers, on_axis
-from gpurt.numpy_ops.dtypes import is_integer, widen, widened
-from gpurt.numpy_ops.image.convolution import add_bias, check_weights
-from gpurt.numpy_ops.image.resize import cubic_weight
-from gpurt.numpy_ops.image.windows import sliding_windows
-from gpurt.numpy_ops.registry import op
+from ..arguments import integers, on_axis
+from ..dtypes import is_integer, widen, widened
+from ..registry import op
+from .convolution import add_bias, check_weights
+from .resize import cubic_weight
+from .windows import sliding_windows
 
 Mode = Literal["linear", "nearest", "cubic"]
 Padding = Literal["zeros", "border", "reflection"]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpurt.numpy_ops.arguments import scalar
-from gpurt.numpy_ops.registry import op
+from ..arguments import scalar
+from ..registry import op
 
 
 def _survivors(low: np.ndarray, high: np.ndarray, candidates: np.ndarray, limit: int, threshold: float) -> list[int]:

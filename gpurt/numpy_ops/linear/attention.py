@@ -5,12 +5,12 @@ from typing import Literal
 
 import numpy as np
 
-from gpurt.numpy_ops.arguments import check_indices
-from gpurt.numpy_ops.blocks import block_slices
-from gpurt.numpy_ops.dtypes import numpy_dtype, widen, widened
-from gpurt.numpy_ops.linear.matrix import matmul
-from gpurt.numpy_ops.reduce.reductions import maximum_over
-from gpurt.numpy_ops.registry import op
+from ..arguments import check_indices
+from ..blocks import block_slices
+from ..dtypes import numpy_dtype, widen, widened
+from ..reduce.reductions import maximum_over
+from ..registry import op
+from .matmul import matmul
 
 # Scores are made and consumed for as many items of the batch as fit in this, so memory does not grow with it.
 _SCORE_ELEMENTS = 1 << 17

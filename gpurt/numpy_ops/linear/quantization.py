@@ -1,17 +1,17 @@
 """Linear quantisation, and products of quantised integers."""
 
 from collections.abc import Sequence
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from gpurt.numpy_ops.arguments import on_axis, positive_axis
-from gpurt.numpy_ops.dtypes import is_integer, numpy_dtype, widen
-from gpurt.numpy_ops.elementwise.casting import convert
-from gpurt.numpy_ops.image.convolution import conv
-from gpurt.numpy_ops.image.windows import AutoPad
-from gpurt.numpy_ops.linear.matrix import matmul
-from gpurt.numpy_ops.registry import op
+from ..arguments import on_axis, positive_axis
+from ..dtypes import is_integer, numpy_dtype, widen
+from ..elementwise.casting import convert
+from ..image.convolution import conv
+from ..image.windows import AutoPad
+from ..registry import op
+from .matmul import matmul
 
 
 def _spread(parameter: np.ndarray, x: np.ndarray, axis: int, block_size: int = 0) -> np.ndarray:
@@ -27,7 +27,12 @@ def _spread(parameter: np.ndarray, x: np.ndarray, axis: int, block_size: int = 0
 
 
 def _round_to(values: np.ndarray, zero_point: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    limits = ml_dtypes.iinfo(dtype)
+    if dtype.kind in "iu":
+        limits: Any = np.iinfo(dtype)
+    else:
+        import ml_dtypes  # Late, because an exported package has it only if its model has such types.
+
+        limits = ml_dtypes.iinfo(dtype)
     shifted = np.rint(values) + zero_point.astype(np.float32)
     return np.clip(shifted, limits.min, limits.max).astype(np.int32).astype(dtype)
 

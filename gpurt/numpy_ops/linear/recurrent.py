@@ -6,11 +6,12 @@ from typing import Literal
 
 import numpy as np
 
-from gpurt.numpy_ops.dtypes import widened
-from gpurt.numpy_ops.elementwise import activations as functions
-from gpurt.numpy_ops.linear.matrix import matmul
-from gpurt.numpy_ops.movement.copies import check_lengths
-from gpurt.numpy_ops.registry import op
+from ..dtypes import widened
+from ..elementwise import activations as functions
+from ..elementwise import rectifiers
+from ..movement.copies import check_lengths
+from ..registry import op
+from .matmul import matmul
 
 Direction = Literal["forward", "reverse", "bidirectional"]
 Activation = Callable[[np.ndarray], np.ndarray]
@@ -20,15 +21,15 @@ Cell = Callable[[int, np.ndarray, States], States]
 
 # Each function, with the parameters that it takes from activation_alpha and activation_beta.
 _ACTIVATIONS: dict[str, tuple[Callable[..., np.ndarray], tuple[str, ...]]] = {
-    "relu": (functions.relu, ()),
+    "relu": (rectifiers.relu, ()),
     "tanh": (np.tanh, ()),
     "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), ()),
     "affine": (lambda x, alpha=1.0, beta=0.0: alpha * x + beta, ("alpha", "beta")),
-    "leakyrelu": (functions.leaky_relu, ("alpha",)),
-    "thresholdedrelu": (functions.thresholded_relu, ("alpha",)),
+    "leakyrelu": (rectifiers.leaky_relu, ("alpha",)),
+    "thresholdedrelu": (rectifiers.thresholded_relu, ("alpha",)),
     "scaledtanh": (lambda x, alpha=1.0, beta=1.0: alpha * np.tanh(beta * x), ("alpha", "beta")),
     "hardsigmoid": (functions.hard_sigmoid, ("alpha", "beta")),
-    "elu": (functions.elu, ("alpha",)),
+    "elu": (rectifiers.elu, ("alpha",)),
     "softsign": (functions.softsign, ()),
     "softplus": (functions.softplus, ()),
 }

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gpurt.numpy_ops.arguments import positive_axis, scalar
-from gpurt.numpy_ops.dtypes import widened
-from gpurt.numpy_ops.registry import op
+from ..arguments import positive_axis, scalar
+from ..dtypes import widened
+from ..registry import op
 
 
 def _joined(x: np.ndarray) -> np.ndarray:

@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from gpurt.numpy_ops.arguments import along, integers, on_axis, positive_axes, positive_axis, scalar
-from gpurt.numpy_ops.registry import op
+from ..arguments import along, integers, on_axis, positive_axes, positive_axis, scalar
+from ..registry import op
 
 
 @op("Transpose")

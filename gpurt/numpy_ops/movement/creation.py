@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from gpurt.numpy_ops.arguments import integers, scalar
-from gpurt.numpy_ops.dtypes import is_integer, numpy_dtype, widened
-from gpurt.numpy_ops.registry import op
+from ..arguments import integers, scalar
+from ..dtypes import is_integer, numpy_dtype, widened
+from ..registry import op
 
 
 @op("Constant")

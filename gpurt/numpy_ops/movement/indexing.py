@@ -4,9 +4,9 @@ from typing import Literal
 
 import numpy as np
 
-from gpurt.numpy_ops.arguments import check_indices, on_axis, positive_axis, scalar
-from gpurt.numpy_ops.dtypes import is_integer, widened
-from gpurt.numpy_ops.registry import op
+from ..arguments import check_indices, on_axis, positive_axis, scalar
+from ..dtypes import is_integer, widened
+from ..registry import op
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}

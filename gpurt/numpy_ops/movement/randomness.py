@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpurt.numpy_ops.arguments import scalar
-from gpurt.numpy_ops.dtypes import numpy_dtype, widen
-from gpurt.numpy_ops.registry import op
+from ..arguments import scalar
+from ..dtypes import numpy_dtype, widen
+from ..registry import op
 
 
 def _generator(seed: float | None) -> np.random.Generator:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.numpy_ops.arguments import integers, positive_axes
-from gpurt.numpy_ops.registry import op
+from ..arguments import integers, positive_axes
+from ..registry import op
 
 
 @op("Identity")

@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from gpurt.numpy_ops.arguments import on_axis, positive_axes, positive_axis
-from gpurt.numpy_ops.blocks import block_slices
-from gpurt.numpy_ops.dtypes import numpy_dtype, widen, widened
-from gpurt.numpy_ops.reduce.reductions import l1_norm_over, l2_norm_over, maximum_over, mean_over, sum_over
-from gpurt.numpy_ops.registry import op
+from ..arguments import on_axis, positive_axes, positive_axis
+from ..blocks import block_slices
+from ..dtypes import numpy_dtype, widen, widened
+from ..registry import op
+from .reductions import l1_norm_over, l2_norm_over, maximum_over, mean_over, sum_over
 
 
 def _as_rows(x: np.ndarray, axis: int) -> np.ndarray:

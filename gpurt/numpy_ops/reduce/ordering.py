@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpurt.numpy_ops.arguments import along, positive_axis, scalar
-from gpurt.numpy_ops.dtypes import widened
-from gpurt.numpy_ops.registry import op
+from ..arguments import along, positive_axis, scalar
+from ..dtypes import widened
+from ..registry import op
 
 
 def _position(find: Callable[..., np.ndarray], x: np.ndarray, axis: int, keepdims: int, last: int) -> np.ndarray:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpurt.numpy_ops.arguments import along, integers, positive_axes, positive_axis, scalar
-from gpurt.numpy_ops.dtypes import is_integer, widened
-from gpurt.numpy_ops.registry import op
+from ..arguments import along, integers, positive_axes, positive_axis, scalar
+from ..dtypes import is_integer, widened
+from ..registry import op
 
 Axes = tuple[int, ...]
 Reducer = Callable[[np.ndarray, Axes], np.ndarray]

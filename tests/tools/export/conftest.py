@@ -1,7 +1,9 @@
 import importlib
 import itertools
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from gpurt.tools.export import export_python
@@ -41,3 +43,11 @@ def saved(tmp_path):
 @pytest.fixture
 def dense(saved):
     return saved(lambda g: g.Relu(g.MatMul(g.input("n", 4), g.weight(4, 3))))
+
+
+@pytest.fixture
+def only_numpy(tmp_path):
+    (site := tmp_path / "site").mkdir()
+    for path in Path(np.__file__).parents[1].glob("numpy*"):
+        (site / path.name).symlink_to(path)
+    return site

@@ -51,14 +51,6 @@ def check_against_paddle(folder, python, paths, scratch):
     return machine
 
 
-@pytest.fixture
-def only_numpy(tmp_path):
-    (site := tmp_path / "site").mkdir()
-    for path in Path(np.__file__).parents[1].glob("numpy*"):
-        (site / path.name).symlink_to(path)
-    return site
-
-
 def test_with_only_numpy(folder, only_numpy, tmp_path):
     check_against_paddle(folder, [sys.executable], [folder / "classifier", only_numpy], tmp_path)
 

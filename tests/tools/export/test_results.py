@@ -1,7 +1,6 @@
 """Exported packages against ONNX Runtime, on NumPy and on a GPU."""
 
 import importlib
-import math
 import os
 from pathlib import Path
 
@@ -10,9 +9,6 @@ import numpy as np
 import onnx
 import pytest
 
-from gpurt import numpy_ops
-from gpurt.tools.export.codegen.operators import operators_source
-from gpurt.tools.export.codegen.package import _new_excerpts
 from tests.cases.table import all_cases
 from tests.comparison import assert_all_match, reference_session
 
@@ -88,18 +84,6 @@ def test_the_package_compiles_its_own_kernels_with_nvrtc(exported, saved):
     ((source, _),) = package.launches.KERNELS
     assert source.file.is_relative_to(Path(package.__file__).parent)
     assert compiler.compile_kernels([source], (8, 0))[0].image.startswith(b"\x7fELF")
-
-
-def test_every_op_can_be_copied_without_onnx(tmp_path, monkeypatch):
-    excerpts = _new_excerpts(with_ml_dtypes=False)
-    files = {"__init__.py": "", "ops.py": operators_source(set(numpy_ops.op_names()), excerpts)} | excerpts.files()
-    for name, text in files.items():
-        (tmp_path / "every_op" / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / "every_op" / name).write_text(text, encoding="utf-8")
-    monkeypatch.syspath_prepend(tmp_path)
-    ops = importlib.import_module("every_op.ops")
-    assert all(callable(getattr(ops, name)) for name in numpy_ops.op_names())
-    np.testing.assert_allclose(ops.Erf(np.float32([0.5])), [math.erf(0.5)], rtol=1e-6)
 
 
 def test_only_the_ops_in_use_are_copied(exported, dense):

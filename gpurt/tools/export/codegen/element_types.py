@@ -1,4 +1,4 @@
-"""The element types of an exported package, which has no onnx to look them up in."""
+"""Whether a model has element types that NumPy lacks."""
 
 from collections.abc import Iterator
 
@@ -32,16 +32,3 @@ def _dtypes_in(graph: ir.Graph) -> Iterator[np.dtype | None]:
         if value is not None:
             yield facts(value).dtype
             yield _DTYPES.get(value.dtype or 0)
-
-
-def lookup_source(*, with_ml_dtypes: bool) -> str:
-    """Takes the place of `numpy_ops.dtypes.numpy_dtype`."""
-    usable = {code: dtype for code, dtype in _DTYPES.items() if with_ml_dtypes or _is_numpy_own(dtype)}
-    rows = "".join(f"    {code}: {dtype.name!r},\n" for code, dtype in usable.items())
-    return (
-        f"_ONNX_TYPES = {{\n{rows}}}\n"
-        "def numpy_dtype(code: int) -> np.dtype:\n"
-        "    if code not in _ONNX_TYPES:\n"
-        '        raise ValueError(f"{code} is not an ONNX element type")\n'
-        "    return np.dtype(_ONNX_TYPES[code])\n"
-    )

@@ -9,19 +9,17 @@ import onnx_ir as ir
 from gpurt.graph.dims import Symbol
 from gpurt.graph.facts import constant, facts, symbols_of
 from gpurt.graph.shapes.arithmetic import Arithmetic
-from gpurt.numpy_ops.registry import decode_attribute
+from gpurt.numpy_ops.nodes import decode_attribute, type_and_shape
 from gpurt.plan.steps import Body, HostStep, Plan, Segment, SizesStep, Step, reads_of, writes_of
 from gpurt.tools.export.codegen.literals import indented, literal, tuple_of
-from gpurt.tools.export.codegen.operators import check_exportable
+from gpurt.tools.export.codegen.operators import Operators
 from gpurt.tools.export.codegen.segments import Segments
 from gpurt.tools.export.codegen.weights import Weights
 
 
 class Forward:
-    def __init__(self, weights: Weights, segments: Segments) -> None:
-        self.op_names: set[str] = set()
-        self.has_bodies = False
-        self._weights, self._segments = weights, segments
+    def __init__(self, weights: Weights, segments: Segments, operators: Operators) -> None:
+        self._weights, self._segments, self._operators = weights, segments, operators
         self._names: dict[ir.Value | None, str] = {None: "None"}
         self._symbols: dict[Symbol, str] = {}
         self._serials = itertools.count()
@@ -85,8 +83,7 @@ class Forward:
 
     def _op(self, step: HostStep) -> list[str]:
         node = step.node
-        check_exportable(node)  # From here on the op's name and its attributes' are known to be gpurt's own.
-        self.op_names.add(node.op_type)
+        function = self._operators.add(node)  # From here on the attributes are known to be its parameters.
         lines: list[str] = []
         arguments = list(map(self._name, node.inputs))
         for key, attribute in node.attributes.items():
@@ -101,16 +98,8 @@ class Forward:
         if len(node.outputs) != 1:
             arguments.append(f"outputs={len(node.outputs)}")
         results = ", ".join(map(self._define, node.outputs))
-        return [*lines, f"{results} = ops.{node.op_type}({', '.join(arguments)})"]
+        return [*lines, f"{results} = ops.{function}({', '.join(arguments)})"]
 
     def _body(self, name: str, body: Body, lines: list[str]) -> str:
-        self.has_bodies = True
         lines += self.function(name, body.plan, captured=len(body.captured))
-        return f"Subgraph({name}, {literal(list(map(_type_and_shape, body.plan.outputs)))})"
-
-
-def _type_and_shape(value: ir.Value) -> tuple[np.dtype | None, tuple[int | None, ...] | None]:
-    known = facts(value)
-    dtype = value.dtype.numpy() if known.dtype is None and value.dtype is not None else known.dtype
-    sizes = value.shape if known.shape is None else known.shape
-    return dtype, None if sizes is None else tuple(size if isinstance(size, int) else None for size in sizes)
+        return f"Subgraph({name}, {literal(list(map(type_and_shape, body.plan.outputs)))})"

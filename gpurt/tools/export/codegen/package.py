@@ -10,27 +10,19 @@ from gpurt.kernels_cuda.launch.site import Target
 from gpurt.plan.steps import Plan
 from gpurt.support.specs import Spec
 from gpurt.tools.export.codegen import element_types
-from gpurt.tools.export.codegen.excerpts import Excerpts, exported_name
+from gpurt.tools.export.codegen.copies import copies_of
 from gpurt.tools.export.codegen.folder import Files
 from gpurt.tools.export.codegen.forward import Forward
 from gpurt.tools.export.codegen.literals import listing, literal
-from gpurt.tools.export.codegen.operators import operators_source
+from gpurt.tools.export.codegen.operators import Operators
 from gpurt.tools.export.codegen.segments import Segments
 from gpurt.tools.export.codegen.weights import Weights
 
-_RUNTIME = "gpurt.tools.export.codegen.runtime"
-_REPLACEMENTS = {
-    "op": f"from {_RUNTIME}.calls import op",
-    "gpurt.numpy_ops.control.control_flow.facts": f"from {_RUNTIME}.bodies import facts",
-    "Subgraph": f"from {_RUNTIME}.bodies import Subgraph",
-    "gpurt.device.compiler._with_progress": "def _with_progress(binaries, total):\n    return binaries",
-}
-
 _INIT = '''"""A model exported by gpurt. Call `run(x)`, or fill and run a `Predictor`."""
 
-from .support.errors import Error
 from .model import INPUTS, OUTPUTS, SHAPES, forward, load
-from .runtime.predictor import BasePredictor, Program
+from .runtime.exported.predictor import BasePredictor, Program
+from .support.errors import Error
 
 __all__ = ["INPUTS", "OUTPUTS", "Error", "Predictor", "run"]
 
@@ -42,10 +34,29 @@ class Predictor(BasePredictor):
 run = Predictor._program.run
 '''
 
-_LOAD = """def load():
+_MODEL = '''"""The model, one step after another. `w` holds the weights."""
+
+from pathlib import Path
+
+{ml_dtypes}import numpy as np
+
+from . import {modules}
+from .graph.shapes.numbers import array_of, scaled
+from .numpy_ops.registry import Subgraph
+from .runtime.exported.weights import map_weights
+from .support.specs import Spec
+
+{signature}
+
+
+{forward}
+
+
+def load():
     w = map_weights(Path(__file__).with_name("weights.bin"), weights.NBYTES, weights.CHECKSUM, weights.TABLE)
     return {state}
-"""
+'''
+_MODULES = ("gpurt.graph.shapes.numbers", "gpurt.runtime.exported.predictor", "gpurt.runtime.exported.weights")
 
 _PROJECT = """[build-system]
 requires = ["setuptools>=64"]
@@ -78,54 +89,25 @@ def package_files(
     """With no target, the plan is for the CPU."""
     for_gpu = target is not None
     weights = Weights()
-    segments = Segments(weights)
-    forward = Forward(weights, segments)
-    function = "\n".join(forward.function("forward", plan, ["w", "gpu"] if for_gpu else ["w"]))
-
+    segments, operators = Segments(weights), Operators()
+    forward = Forward(weights, segments, operators).function("forward", plan, ["w", "gpu"] if for_gpu else ["w"])
     with_ml_dtypes = element_types.needs_ml_dtypes(graph)
-    excerpts = _new_excerpts(with_ml_dtypes=with_ml_dtypes)
-    imports = [(f"{_RUNTIME}.weights", "map_weights"), ("gpurt.support.specs", "Spec")]
-    imports += [(f"{_RUNTIME}.bodies", "Subgraph")] * forward.has_bodies
-    imports += [("gpurt.graph.shapes.numbers", "array_of"), ("gpurt.graph.shapes.numbers", "scaled")] * for_gpu
-    others = [(f"{_RUNTIME}.predictor", "BasePredictor"), *[(f"{_RUNTIME}.gpu", "Gpu")] * for_gpu]
-    for module, definition in (*imports, *others):
-        excerpts.take(module, definition)
-    header = [
-        '"""The model, one step after another. `w` holds the weights."""\n',
-        "from pathlib import Path\n",
-        *["import ml_dtypes  # It teaches NumPy the names of its types."] * with_ml_dtypes,
-        "import numpy as np\n",
-        f"from . import {'launches, ' * for_gpu}ops, weights",
-        *(f"from .{exported_name(module)} import {definition}" for module, definition in sorted(imports)),
-        "",
-        _signature(inputs, outputs, graph),
-    ]
-    load = _LOAD.format(state="w, launches.open_gpu(w)" if for_gpu else "(w,)")
-    sources = {
-        "__init__.py": _INIT,
-        "model.py": "\n\n\n".join(["\n".join(header), function, load]),
-        "ops.py": operators_source(forward.op_names, excerpts),
-        "weights.py": weights.source(),
-    }
-    sources |= excerpts.files()
+    model = _MODEL.format(
+        ml_dtypes="import ml_dtypes  # It teaches NumPy the names of its types.\n" * with_ml_dtypes,
+        modules="launches, ops, weights" if for_gpu else "ops, weights",
+        signature=_signature(inputs, outputs, graph),
+        forward="\n".join(forward),
+        state="w, launches.open_gpu(w)" if for_gpu else "(w,)",
+    )
+    sources = {"__init__.py": _INIT, "model.py": model, "ops.py": operators.source(), "weights.py": weights.source()}
     if target is not None:
         sources |= segments.files(target)
-        # Its advice on what to install must name this package's extras.
-        sources["device/driver.py"] = sources["device/driver.py"].replace('"gpurt[', '"EXPORTED_FOLDER[')
+    copies = copies_of([*_MODULES, *operators.modules, *["gpurt.runtime.exported.gpu"] * for_gpu])
     dependencies = ["numpy>=2.0", *["ml-dtypes>=0.5"] * with_ml_dtypes, *["platformdirs>=4"] * for_gpu]
     project = _PROJECT.format(name=name, dependencies=dependencies, extras=_CUDA_EXTRAS * for_gpu)
     files: Files = {f"{name}/{path}": [text.encode()] for path, text in sources.items()}
+    files |= {f"{name}/{path}": [content] for path, content in copies.items()}
     return files | {f"{name}/weights.bin": weights.pieces, "pyproject.toml": [project.encode()]}
-
-
-def _new_excerpts(*, with_ml_dtypes: bool) -> Excerpts:
-    lookup = element_types.lookup_source(with_ml_dtypes=with_ml_dtypes)
-    replacements = _REPLACEMENTS | {"gpurt.numpy_ops.dtypes.numpy_dtype": lookup}
-    if with_ml_dtypes:
-        return Excerpts({"numpy", "ml_dtypes", "platformdirs"}, replacements)
-    return Excerpts(
-        {"numpy", "platformdirs"}, replacements | {"ml_dtypes": f"from {_RUNTIME} import absent_types as ml_dtypes"}
-    )
 
 
 def _signature(inputs: Sequence[Spec], outputs: Sequence[Spec], graph: ir.Graph) -> str:

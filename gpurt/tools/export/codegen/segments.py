@@ -1,4 +1,4 @@
-"""Writes each segment of kernel launches as a function of its sizes, for `runtime/gpu.py` to run."""
+"""Writes each segment of kernel launches as a function of its sizes, for `runtime/exported/gpu.py` to run."""
 
 from gpurt.device.compiler import read_with_headers
 from gpurt.device.source import KernelSource
@@ -17,7 +17,7 @@ from pathlib import Path
 
 from .device.source import KernelSource
 from .graph.shapes.numbers import scaled
-from .runtime.gpu import Gpu
+from .runtime.exported.gpu import Gpu
 
 _SOURCES = Path(__file__).with_name("kernels")'''
 

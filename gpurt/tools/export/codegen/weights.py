@@ -1,11 +1,11 @@
-"""Gathers a model's constants into the file that `runtime/weights.py` reads."""
+"""Gathers a model's constants into the file that `runtime/exported/weights.py` reads."""
 
 import zlib
 
 import numpy as np
 
+from gpurt.runtime.exported.weights import HEADER, MAGIC, VERSION
 from gpurt.tools.export.codegen.literals import listing, literal
-from gpurt.tools.export.codegen.runtime.weights import HEADER, MAGIC, VERSION
 
 _ALIGNMENT = 64
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpurt.support.errors import Error
+from ...support.errors import Error
 
 MAGIC = b"GPURTWTS"
 VERSION = 1

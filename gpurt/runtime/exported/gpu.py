@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.device.device import open_device
-from gpurt.device.handles import Graph, Memory
-from gpurt.device.source import KernelSource
-from gpurt.plan.arena import aligned
-from gpurt.support import environment
-from gpurt.support.errors import Error
+from ...device.device import open_device
+from ...device.handles import Graph, Memory, aligned
+from ...device.source import KernelSource
+from ...support import environment
+from ...support.errors import Error
 
 _MOST_SCHEDULES = 256
 _MOST_BYTES = 1 << 48

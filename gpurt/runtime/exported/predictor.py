@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gpurt.runtime.executors import owned
-from gpurt.runtime.inputs import Signature, host_array
-from gpurt.support.errors import Error
-from gpurt.support.specs import Spec
+from ...support.errors import Error
+from ...support.specs import Spec
+from ..inputs import Signature, host_array
+from ..outputs import owned
 
 
 class Program:
@@ -39,8 +39,7 @@ class Program:
     def evaluate(self, values: Sequence[Any]) -> list[Any]:
         arrays = list(map(host_array, self.inputs, values))
         self.signature.check_shapes([getattr(array, "shape", None) for array in arrays])
-        with np.errstate(all="ignore"):
-            return owned(self._forward(*self.load(), *arrays), arrays)
+        return owned(self._forward(*self.load(), *arrays), arrays)
 
     def run(self, /, *inputs: Any, **named: Any) -> Any:
         """Takes arrays by position or by name, and gives the output, or a tuple if there are several."""

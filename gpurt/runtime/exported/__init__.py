@@ -1,0 +1,1 @@
+"""What only an exported package runs: its predictor, its weights file, and its segments of launches."""
