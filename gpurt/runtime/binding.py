@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from gpurt.device import BoundLaunch, Graph, Kernel
+from gpurt.device import Kernel
 from gpurt.graph.dims import Dim, Expression, Symbol, symbols_in
 from gpurt.graph.facts import Requirement
 from gpurt.graph.shapes.arithmetic import compile_dims
@@ -16,33 +15,8 @@ from gpurt.plan.branches import Branches
 from gpurt.plan.steps import BoundEngine, Segment
 from gpurt.plan.symbols import Sizes, typical_sizes, unmet
 from gpurt.plan.tensors import Buffer, Lifetime, Tensor
-from gpurt.support.errors import Error
-
-_WORD_BYTES = 8
-_MOST_BYTES = 1 << 48
-
-
-@dataclass(frozen=True, slots=True)
-class Place:
-    """Where a dense tensor lies at one size."""
-
-    address: int
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    nbytes: int
-
-
-@dataclass(slots=True)
-class Binding:
-    """A segment at one size, in one context's memory."""
-
-    words: np.ndarray  # All the launches' arguments. They point into it.
-    launches: list[BoundLaunch]
-    inputs: list[Place]
-    outputs: list[Place]
-    graph: Graph | None = None
-    engines: Sequence[tuple[int, BoundEngine]] = ()  # Each with the count of `launches` that come before it.
-    may_capture: bool = True  # For one with engines, whose capture is tried only once.
+from gpurt.runtime.core.binding import WORD_BYTES, Binding, Place, as_words
+from gpurt.runtime.engines import EngineBinding
 
 
 class Binder:
@@ -72,7 +46,8 @@ class Binder:
         self.placement = branches.placement if branches else Placement(segment, typical_sizes(self.symbols, preferred))
         self.arena_buffers = self.placement.buffers
         self.lasting_buffers = [buffer for buffer in buffers if buffer.lifetime is not Lifetime.CALL]
-        self.faults = [buffer for buffer in buffers if buffer.lifetime is Lifetime.FAULT]
+        self._may_fault = any(buffer.lifetime is Lifetime.FAULT for buffer in buffers)
+        self._input_names = [value.name for value in segment.inputs]
 
         self.checks: dict[int, Requirement] = {}
         # Assumptions come first: where one is broken, the other requirements mean nothing.
@@ -88,7 +63,7 @@ class Binder:
         self._launches = []
         position = 0
         for launch in segment.launches:
-            nbytes = len(launch.arguments) * _WORD_BYTES
+            nbytes = len(launch.arguments) * WORD_BYTES
             slots = [slot[size] for size in (*launch.grid, launch.when)]
             self._launches.append((*slots, launch.threads, launch.shared_bytes, position, nbytes))
             position += nbytes
@@ -105,20 +80,14 @@ class Binder:
         return [numbers[slot] for slot in self._size_slots]
 
     def offsets(self, numbers: Sequence[int]) -> tuple[list[int], int]:
-        offsets, total = self.placement.offsets(self.buffer_sizes(numbers))
-        if total > _MOST_BYTES:
-            raise Error(f"The model would need {total:,} bytes at this size. Check the inputs, or use smaller ones.")
-        return offsets, total
+        return self.placement.offsets(self.buffer_sizes(numbers))
 
     def arena_bytes(self, sizes: Sizes) -> int:
         return self.offsets(self.numbers(sizes))[1]
 
     def bind(self, numbers: Sequence[int], addresses: Sequence[int], kernels: Sequence[Kernel]) -> Binding:
         """`addresses` are those of `arena_buffers`, then of `lasting_buffers`."""
-        try:
-            words = np.array(numbers, np.int64)[self._word_slots]
-        except OverflowError as error:
-            raise Error("A size that follows from the inputs does not fit in 64 bits. Check their values.") from error
+        words = as_words(numbers)[self._word_slots]
         words += np.array([*addresses, 0], np.int64)[self._word_bases]
         start = words.ctypes.data
         launches = [
@@ -132,10 +101,10 @@ class Binder:
             places.append(Place(address, shape, dtype, math.prod(shape) * dtype.itemsize))
         split = len(self.segment.inputs)
         end = split + len(self.segment.outputs)
-        binding = Binding(words, launches, places[:split], places[split:end])
+        parts = (words, launches, places[:split], places[split:end], self._input_names, self._may_fault)
         if self._engine_sizes:
-            binding.engines = list(self._bind_engines(numbers, places[end:]))
-        return binding
+            return EngineBinding(*parts, engines=list(self._bind_engines(numbers, places[end:])))
+        return Binding(*parts)
 
     def runs(self, numbers: Sequence[int]) -> list[bool]:
         """Whether each of the segment's launches runs at this size."""

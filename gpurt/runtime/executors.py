@@ -8,9 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from gpurt.device import Device
+from gpurt.device.handles import ALIGNMENT
 from gpurt.graph.dims import Symbol
 from gpurt.graph.shapes.assumptions import UnplannedSizeError
-from gpurt.plan.arena import ALIGNMENT
 from gpurt.plan.report import describe_steps
 from gpurt.plan.steps import Plan
 from gpurt.plan.symbols import Sizes
@@ -86,7 +86,7 @@ class GpuExecutor:
 
     def _new_context(self) -> Context:
         context = Context(self.loaded)
-        context.reserve(self._reserved)
+        context.arena.reserve(self._reserved)
         return context
 
     def shrink(self) -> int:

@@ -4,22 +4,13 @@ from collections.abc import Mapping
 
 from gpurt.device import Device
 from gpurt.device.dependent import awaiting, has_dependent_launch
-from gpurt.graph.dims import Symbol, static
-from gpurt.plan.arena import aligned
+from gpurt.graph.dims import Symbol
 from gpurt.plan.branches import find_branches, with_own_workspaces
 from gpurt.plan.steps import Plan, Segment
 from gpurt.plan.tensors import Buffer, Lifetime
 from gpurt.runtime.binding import Binder
+from gpurt.runtime.core.memory import upload_together
 from gpurt.support.experiments import Experiment, chosen_experiments
-
-
-def pack(buffers: list[Buffer]) -> tuple[dict[Buffer, int], int]:
-    """Offsets for buffers of fixed size that lie one after another, and the total."""
-    offsets, total = {}, 0
-    for buffer in buffers:
-        offsets[buffer] = total
-        total += aligned(static(buffer.nbytes))
-    return offsets, total
 
 
 def _binders(plan: Plan, preferred: Mapping[Symbol, int], *, with_branches: bool) -> dict[Segment, Binder]:
@@ -55,12 +46,8 @@ class LoadedPlan:
 
     def _upload_weights(self) -> None:
         weights = self.buffers(Lifetime.MODEL)
-        offsets, total = pack([buffer for buffer in weights if buffer.uploaded is None])
-        memory, stream = self.device.allocate(total), self.device.new_stream()
-        for buffer, offset in offsets.items():
-            assert buffer.data is not None
-            self.device.upload(memory.address + offset, buffer.data.ctypes.data, buffer.data.nbytes, stream.handle)
-        self.device.synchronize(stream.handle)
-        for buffer, offset in offsets.items():
-            buffer.data, buffer.uploaded = None, (memory, memory.address + offset)
+        waiting = {buffer: buffer.data for buffer in weights if buffer.data is not None}
+        memory, addresses = upload_together(self.device, list(waiting.values()))
+        for buffer, address in zip(waiting, addresses, strict=True):
+            buffer.data, buffer.uploaded = None, (memory, address)
         self.addresses = {buffer: buffer.uploaded[1] for buffer in weights if buffer.uploaded is not None}

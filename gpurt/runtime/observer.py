@@ -3,12 +3,18 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
+from functools import partial
+from itertools import compress
 from typing import Any, TypeAlias
 
 import onnx_ir as ir
 
+from gpurt.device import Device
 from gpurt.plan.steps import HostStep, Task
 from gpurt.plan.symbols import Sizes
+from gpurt.runtime.binding import Binder
+from gpurt.runtime.core.binding import Binding
+from gpurt.runtime.engines import EngineBinding
 from gpurt.support import environment
 from gpurt.support.errors import Error
 
@@ -51,6 +57,24 @@ class Observer:
             return nullcontext()
         name = prefix + ", ".join(layer_names(nodes))
         return self._annotate(name.replace("\0", r"\0"), domain="gpurt")  # NVTX takes a C string.
+
+
+def run_observed(
+    observer: Observer, device: Device, binder: Binder, binding: Binding, sizes: Sizes, stream: int
+) -> None:
+    """Hands the observer a segment's launches and engine calls, task by task."""
+    launches = compress(binder.segment.launches, binder.runs(binder.numbers(sizes)))
+    work = [
+        (launch.task, partial(device.launch, *bound, stream))
+        for launch, bound in zip(launches, binding.launches, strict=True)
+    ]
+    if isinstance(binding, EngineBinding):
+        for call, (position, engine) in reversed(list(zip(binder.segment.engine_calls, binding.engines, strict=True))):
+            work.insert(position, (call.task, partial(engine.enqueue, stream)))
+    tasks: dict[Task, list[Callable[[], None]]] = {}  # A task's launches follow one another.
+    for task, enqueue in work:
+        tasks.setdefault(task, []).append(enqueue)
+    observer.run_segment(list(tasks.items()), sizes, stream)
 
 
 CURRENT: ContextVar[Observer | None] = ContextVar("observer", default=None)

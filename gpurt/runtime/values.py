@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from gpurt.device import Device, Memory
+from gpurt.runtime.core.binding import Place
 
 _SMALLEST_BLOCK = 512
 
 
-class DeviceValue:
+class DeviceValue(Place):
     """Dense. NumPy reads it through `__array__`, which waits for the GPU."""
 
-    __slots__ = ("__weakref__", "_download", "_host", "address", "dtype", "in_place", "nbytes", "owner", "shape")
+    __slots__ = ("__weakref__", "_download", "_host", "in_place", "owner")
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ import pytest
 
 import gpurt
 from gpurt.plan import report
-from gpurt.runtime import context
+from gpurt.runtime.core import context
 from tests.backends import networks_cases as networks
 from tests.comparison import assert_matches
 

@@ -28,7 +28,7 @@ def test_every_copied_file_equals_gpurts_own(device, exported, dense):
     root = Path(exported(dense, device).__file__).parent
     paths = {path.relative_to(root).as_posix() for path in root.rglob("*.py") if path.stat().st_size} - GENERATED
     assert {"numpy_ops/registry.py", "runtime/inputs.py"} <= paths
-    assert ("device/driver.py" in paths) == (device == "cuda")
+    assert ("runtime/core/context.py" in paths) == (device == "cuda")
     for path in paths:
         assert (root / path).read_bytes() == (Path(gpurt.__file__).parent / path).read_bytes(), path
 

@@ -15,6 +15,8 @@ _HEADER = '''"""The model's kernel launches: kernel, grid, threads, bytes of sha
 
 from pathlib import Path
 
+import numpy as np
+
 from .device.source import KernelSource
 from .graph.shapes.numbers import scaled
 from .runtime.exported.gpu import Gpu
@@ -44,7 +46,7 @@ class Segments:
         places = {buffer: self._lasting_place(buffer) for buffer in binder.lasting_buffers}
         for index, (buffer, below) in enumerate(zip(binder.arena_buffers, binder.placement.below, strict=True)):
             places[buffer] = f"b{index}"
-            lines.append(f"b{index} = plan.buffer({', '.join([number(buffer.nbytes), *(f'b{i}' for i in below)])})")
+            lines.append(f"b{index} = plan.buffer({number(buffer.nbytes)}, below={literal(below)})")
 
         def word(argument: Argument) -> str:
             if not isinstance(argument, Tensor):
@@ -52,11 +54,10 @@ class Segments:
             offset = number(argument.offset * argument.dtype.itemsize)
             return places[argument.buffer] + ("" if offset == "0" else f" + {offset}")
 
-        def declare(kind: str, tensor: Tensor) -> None:
-            lines.append(f"plan.{kind}({word(tensor)}, {tensor.dtype.name!r}, {tuple_of(map(number, tensor.shape))})")
+        def place(tensor: Tensor) -> str:
+            return f"{word(tensor)}, {literal(tensor.dtype)}, {tuple_of(map(number, tensor.shape))}"
 
-        for tensor in segment.inputs.values():
-            declare("input", tensor)
+        lines += [f"plan.input({place(tensor)}, {literal(value.name)})" for value, tensor in segment.inputs.items()]
         for launch in segment.launches:
             self._kernels[launch.kernel] = max(self._kernels.get(launch.kernel, 0), launch.shared_bytes)
             grid, words = tuple_of(map(number, launch.grid)), tuple_of(map(word, launch.arguments))
@@ -64,8 +65,7 @@ class Segments:
             kernel = list(self._kernels).index(launch.kernel)
             lines.append(f"# {launch.kernel.function}: {launch.label!a}")
             lines.append(f"plan.launch({kernel}, {grid}, {launch.threads:d}, {launch.shared_bytes:d}, {words}{when})")
-        for tensor in segment.outputs.values():
-            declare("output", tensor)
+        lines += [f"plan.output({place(tensor)})" for tensor in segment.outputs.values()]
         name = f"segment_{len(self._functions)}"
         signature = f"def {name}({', '.join(['plan', *symbols.values()])}):"
         self._functions.append("\n".join([signature, *indented(lines or ["pass"])]))
@@ -75,8 +75,8 @@ class Segments:
         if buffer not in self._lasting:
             if buffer.lifetime is Lifetime.MODEL:
                 assert buffer.data is not None
+                self._lasting[buffer] = f"plan.weight[{len(self._uploaded)}]"
                 self._uploaded.append(self._weights.add(buffer.data))
-                self._lasting[buffer] = f"plan.weight[{self._uploaded[-1]}]"
             elif buffer.lifetime is Lifetime.CONTEXT:
                 self._lasting[buffer] = f"plan.workspace[{len(self._workspace)}]"
                 self._workspace.append(static(buffer.nbytes))
@@ -98,7 +98,7 @@ class Segments:
         ]
         opening = (
             "def open_gpu(w):\n"
-            f"    return Gpu(KERNELS, {{i: w[i] for i in UPLOADED}}, WORKSPACE_BYTES, FAULTS, {target.capability})\n"
+            f"    return Gpu(KERNELS, [w[i] for i in UPLOADED], WORKSPACE_BYTES, FAULTS, {target.capability})\n"
         )
         return files | {"launches.py": "\n\n\n".join([_HEADER, *self._functions, "\n".join(tables), opening])}
 

@@ -1,0 +1,41 @@
+"""A segment at one size, with every address known."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...device.device import BoundLaunch
+from ...device.handles import Graph
+from ...support.errors import Error
+
+WORD_BYTES = 8
+
+
+@dataclass(slots=True, eq=False)
+class Place:
+    """Where a dense tensor lies on the GPU."""
+
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    nbytes: int
+
+
+@dataclass(slots=True)
+class Binding:
+    words: np.ndarray  # All the launches' arguments. They point into it.
+    launches: list[BoundLaunch]
+    inputs: list[Place]
+    outputs: list[Place]
+    input_names: Sequence[str | None]
+    may_fault: bool
+    is_new: bool = True  # Until its size comes back.
+    graph: Graph | None = None
+
+
+def as_words(numbers: Sequence[int]) -> np.ndarray:
+    try:
+        return np.array(numbers, np.int64)
+    except OverflowError as error:
+        raise Error("A size that follows from the inputs does not fit in 64 bits. Check their values.") from error

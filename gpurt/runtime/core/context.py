@@ -1,0 +1,92 @@
+"""Runs segments on a stream. It remembers the sizes used last, and replays one that comes back as a CUDA graph."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+
+import numpy as np
+
+from ...device.dependent import PlainLauncher
+from ...device.device import Device
+from ...device.handles import Graph
+from ...support import environment
+from ...support.errors import Error
+from .binding import Binding, Place
+from .faults import FaultFlags
+from .memory import Arena, allocate_together
+
+MOST_BINDINGS = 256
+
+
+class CoreContext:
+    """Every method must be called inside `with device.activate()`, and all work goes to `stream`."""
+
+    def __init__(
+        self,
+        device: Device,
+        launcher: PlainLauncher,
+        arena: Arena,
+        workspace_sizes: Sequence[int],
+        faults: Sequence[str],
+    ) -> None:
+        self._device, self._launch_all, self.arena = device, launcher.launch_all, arena
+        self._own_stream = device.new_stream()
+        self.stream = self._own_stream.handle
+        self._replays = environment.replays_cuda_graphs()
+        self._workspace, self.workspace_addresses = allocate_together(device, workspace_sizes)
+        device.zero(self._workspace.address, self._workspace.nbytes, self.stream)
+        self.faults = FaultFlags(device, faults)
+        self._may_have_faulted = False
+
+    def prepare(self, key: Hashable, bind: Callable[[], Binding], inputs: Sequence[Place | np.ndarray]) -> Binding:
+        """Finds the binding for `key`, or makes it, and puts the inputs in their places."""
+        bindings = self.arena.bindings
+        binding = bindings.get(key)
+        if binding is None:
+            binding = bindings[key] = bind()
+            if len(bindings) > MOST_BINDINGS:
+                bindings.popitem(last=False)
+        else:
+            bindings.move_to_end(key)
+            binding.is_new = False
+        for name, place, value in zip(binding.input_names, binding.inputs, inputs, strict=True):
+            if value.shape != place.shape or value.dtype != place.dtype:
+                raise Error(
+                    f"The value {name!r} was expected as {place.dtype} {list(place.shape)}, but came as "
+                    f'{value.dtype} {list(value.shape)}. Check the model, or use device="cpu".'
+                )
+            if not isinstance(value, Place) or value.address != place.address:
+                self.write(place.address, value)
+        self._may_have_faulted |= binding.may_fault
+        return binding
+
+    def launch(self, binding: Binding, record: Callable[[int], None] | None = None) -> None:
+        """`record` queues the launches for a capture, if they are not to go one after another."""
+        if binding.graph is None and self._replays and not binding.is_new and len(binding.launches) > 1:
+            binding.graph = self._capture(record or partial(self._launch_all, binding.launches))
+        if binding.graph is None:
+            self._launch_all(binding.launches, self.stream)
+        else:
+            binding.graph.launch(self.stream)
+
+    def _capture(self, record: Callable[[int], None]) -> Graph:
+        private = self._own_stream.handle  # The caller's stream may be the default one, which cannot be captured.
+        return self._device.capture(private, partial(record, private))
+
+    def write(self, address: int, value: Place | np.ndarray) -> None:
+        if isinstance(value, Place):
+            self._device.copy(address, value.address, value.nbytes, self.stream)
+        else:
+            dense = np.ascontiguousarray(value)
+            self._device.upload(address, dense.ctypes.data, dense.nbytes, self.stream)
+
+    def download(self, place: Place) -> np.ndarray:
+        array = np.empty(place.shape, place.dtype)
+        self._device.download(array.ctypes.data, place.address, place.nbytes, self.stream)
+        self.wait()
+        return array
+
+    def wait(self) -> None:
+        self._device.synchronize(self.stream)
+        if self._may_have_faulted:
+            self._may_have_faulted = False
+            self.faults.check()
