@@ -14,14 +14,14 @@ import numpy as np
 
 import gpurt
 from bench.agreement import disagreement
-from gpurt.backends.cuda import make_plan
+from gpurt.build.assemble import make_plan
+from gpurt.build.lower import lower
+from gpurt.build.settings import Settings
 from gpurt.device import Device, open_device
-from gpurt.frontends import read_model
 from gpurt.graph.dims import maximum, minimum
 from gpurt.kernels_cuda.gemm import tiles as product
 from gpurt.kernels_cuda.gemm.tiles import Tile
 from gpurt.kernels_cuda.launch.site import Target
-from gpurt.passes import optimize
 from gpurt.tools.profiling.peaks import Peaks
 from gpurt.tools.profiling.roofline import profile
 from tests.cases.builder import Builder
@@ -90,10 +90,10 @@ def _compile_together(gpu: Device, paths: Sequence[Path], candidates: Sequence[C
     """One load has too few kernels to keep the cores busy."""
     sources = []
     for path in paths:
-        graph = optimize(read_model(path), for_gpu=True, half_type=np.dtype(np.float16))
+        lowered = lower(path, Settings(gpu, "fp16"))
         for candidate in candidates:
             with _forced(candidate):
-                plan = make_plan(graph, Target.of(gpu, "fp16"))
+                plan = make_plan(lowered)
             sources += [launch.kernel for segment in plan.segments for launch in segment.launches]
     with gpu.activate():
         gpu.load_kernels(sources)

@@ -1,9 +1,11 @@
 """A GPU-first runtime for ONNX and Paddle models whose input size changes with every call."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from gpurt.support.errors import Error
+from gpurt.support.moved import MOVED, MovedModules
 from gpurt.support.specs import Profile, Spec
 
 if TYPE_CHECKING:
@@ -36,12 +38,14 @@ _HOMES = {
     "Calibration": "support.calibration_table",
 }
 
+sys.meta_path.append(MovedModules())
+
 
 def __getattr__(name: str) -> Any:
     # Importing ONNX takes seconds, which `import gpurt` and `gpurt --help` must not pay.
     if name in _HOMES:
         return getattr(importlib.import_module(f"gpurt.{_HOMES[name]}"), name)
-    if name in ("inference", "jit", "ops", "ray"):
+    if name in ("inference", "jit", "ops", "ray") or f"gpurt.{name}" in MOVED:
         return importlib.import_module(f"gpurt.{name}")
     raise AttributeError(f"module 'gpurt' has no attribute {name!r}")
 

@@ -10,11 +10,15 @@ from typing import Any, overload
 import numpy as np
 import onnx_ir as ir
 
-from gpurt.build import settings as options
+from gpurt.build.assemble import assemble
 from gpurt.build.custom_ops import Definition, Operand
+from gpurt.build.lower import lower
+from gpurt.build.settings import Settings, Shapes, choose_settings
 from gpurt.device import Device, is_device_array
 from gpurt.device.choosing import find_device
+from gpurt.frontends import Imported
 from gpurt.graph.copying import as_model, copy_graph
+from gpurt.graph.shapes.declared import DeclaredSizes
 from gpurt.graph.shapes.inference import OPSET
 from gpurt.kernels_cuda.launch.site import Storage
 from gpurt.model import Model
@@ -25,7 +29,6 @@ from gpurt.tracing.arguments import is_array, put_together, take_apart
 from gpurt.tracing.array import UNTRACEABLE_KINDS, as_python, emit, emit_all, lift, trace_of
 
 MOST_TRACES = 64  # For each function. The one used longest ago goes first.
-Shapes = Sequence[tuple[int, ...]]
 Axis = tuple[int, int]  # An input, and one of its axes.
 
 
@@ -48,7 +51,7 @@ class Compiled:
     """A function that `gpurt.compile` made. Any number of threads may call it at once."""
 
     def __init__(
-        self, function: Callable[..., Any], device: str | None, settings: options.Settings, fixed: Collection[str] = ()
+        self, function: Callable[..., Any], device: str | None, settings: Settings, fixed: Collection[str] = ()
     ) -> None:
         """Not for users: its arguments may change."""
         functools.update_wrapper(self, function)
@@ -146,7 +149,7 @@ class Compiled:
             raise Error(f"{getattr(self, '__name__', 'The function')} returned no array. Return what it computes.")
         return _Program(key, trace, returned)
 
-    def _build(self, program: _Program, shapes: Shapes, gpu: Device | None) -> Model:
+    def _build(self, program: _Program, shapes: Sequence[tuple[int, ...]], gpu: Device | None) -> Model:
         """Sizes that broadcasting would pair up, and that are equal now, are taken as one, which fuses best."""
         trace, graph = program.trace, copy_graph(program.trace.graph)
         firsts: dict[tuple[int, int], Axis] = {}
@@ -162,9 +165,8 @@ class Compiled:
                 pairs += [(first, (index, axis))] * (first != (index, axis))
             value.shape = ir.Shape(sizes)
         gpu = (gpu or trace.gpu) if self._device is None else find_device(self._device)
-        model = Model(
-            as_model(graph, trace.graph.meta[OPSET]), replace(self._settings, gpu=gpu, storage=program.storage)
-        )
+        traced = Imported(as_model(graph, trace.graph.meta[OPSET]), DeclaredSizes.EXACT)
+        model = Model(assemble(lower(traced, replace(self._settings, device=gpu)), program.storage))
         program.models.append((pairs, model))
         return model
 
@@ -182,17 +184,16 @@ def compile(  # type: ignore[misc]
     device: str | None = None,
     precision: str = "fp32",
     backend: str = "native",
-    shapes: options.Shapes | None = None,
+    shapes: Shapes | None = None,
 ) -> Any:
     """Traces a function of arrays into one graph, at its first call. Use it as a decorator, with or without options.
 
     The options are those of `gpurt.load`, and `shapes` goes by the names of the function's parameters. By default
     it runs where its arguments are, or else where the models that it calls are.
     """
-    options.check_choices(precision, backend)
+    settings = choose_settings("cpu", precision, backend, shapes)  # The first call decides the device.
     if backend == "onnxruntime":
         raise Error('A compiled function runs with backend="native" or "tensorrt", but not in ONNX Runtime.')
-    settings = options.Settings(None, precision, backend, options.as_profiles(shapes))
     if function is None:
         return lambda function: Compiled(function, device, settings)
     if not callable(function):
@@ -241,7 +242,7 @@ def custom_op(
                 return emit(definition.op_type, *inputs, **settled)
             return tuple(emit_all(definition.op_type, count, *inputs, **settled))
 
-        compiled = Compiled(functools.wraps(function)(traced), None, options.Settings(), definition.defaults)
+        compiled = Compiled(functools.wraps(function)(traced), None, Settings(), definition.defaults)
         return functools.update_wrapper(compiled, function)
 
     return register

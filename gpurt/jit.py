@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gpurt.build import settings as options
+from gpurt.build.assemble import assemble
+from gpurt.build.lower import lower
+from gpurt.build.settings import choose_settings
 from gpurt.compiled import Compiled
-from gpurt.device.choosing import find_device
 from gpurt.frontends import layer_file
 from gpurt.frontends.paddle.layer import read_layer
+from gpurt.kernels_cuda.launch.site import Storage
 from gpurt.model import Model
 from gpurt.support.errors import Error, MissingAttributeError
 
@@ -18,11 +20,12 @@ __all__ = ["Layer", "load", "save"]
 
 def load(prefix: str | os.PathLike[str], device: str = "auto", precision: str = "fp32") -> "Layer":
     """Opens a file from `save`, or Paddle's files under this prefix. The options are those of `gpurt.load`."""
-    options.check_choices(precision, "native")
-    settings = options.Settings(find_device(device), precision)
+    settings = choose_settings(device, precision)
     path = Path(os.path.expanduser(prefix)) if isinstance(prefix, str | os.PathLike) else None
     saved = layer_file.read(path) if path is not None and layer_file.is_layer_file(path) else read_layer(prefix)
-    return Layer({name: Model(model, settings) for name, model in saved.functions.items()}, saved.properties)
+    storage = Storage()  # So that the functions share their weights.
+    functions = {name: Model(assemble(lower(each, settings), storage)) for name, each in saved.functions.items()}
+    return Layer(functions, saved.properties)
 
 
 def save(
@@ -45,9 +48,9 @@ def save(
     graphs = {}
     for name, function in functions.items():
         model = _only_model(name, function) if isinstance(function, Compiled) else function
-        if not isinstance(name, str) or not isinstance(model, Model) or model._graph is None:
+        if not isinstance(name, str) or not isinstance(model, Model) or model._lowered is None:
             raise Error(f"Expected a native model or a compiled function under a name, but {name!r} is {function!r}.")
-        graphs[name] = model._graph, list(model.outputs)
+        graphs[name] = model._lowered.graph, list(model.outputs)
     layer_file.write(Path(os.path.expanduser(path)), graphs, dict(properties or {}))
 
 

@@ -1,19 +1,16 @@
 """Plans for a GPU, made without one and without compiling."""
 
-import numpy as np
-
-from gpurt.backends import cuda
-from gpurt.frontends import read_model
+from gpurt.build.assemble import make_plan
+from gpurt.build.lower import lower
+from gpurt.build.settings import Settings
 from gpurt.kernels_cuda.launch.site import Target
-from gpurt.passes import optimize
 from gpurt.plan.tensors import Lifetime
 
 H100 = Target((9, 0), 132, 227 << 10)
 
 
-def plan_for_h100(path, precision="fp32", target=H100):
-    graph = optimize(read_model(path), for_gpu=True, half_type=np.dtype(np.float16) if precision == "fp16" else None)
-    return cuda.make_plan(graph, target)
+def plan_for_h100(path, precision="fp32", target=H100, **settings):
+    return make_plan(lower(path, Settings(target, precision, **settings)))
 
 
 def layout_changes(plan):

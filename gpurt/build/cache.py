@@ -1,4 +1,4 @@
-"""Optimised graphs on disk, so that a GPU's next load of a model skips reading and rewriting it.
+"""Lowered graphs on disk, so that a GPU's next load of a model skips reading and rewriting it.
 
 An entry is found by the content of the model's file, and lists the content of every other file that was read.
 """
@@ -9,30 +9,19 @@ import importlib.metadata
 import importlib.resources
 import json
 import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-import numpy as np
-import onnx_ir as ir
-
+from gpurt.build import custom_ops, storing
+from gpurt.build.settings import Settings
+from gpurt.build.stages import Lowered, ModelFiles, Stored
 from gpurt.device.cache import DiskCache
-from gpurt.frontends import layer_file
 from gpurt.frontends.formats import FileState, file_state, noting_files
+from gpurt.support import environment
 from gpurt.support.errors import Error
-from gpurt.support.specs import Spec
 
 LEAST_BYTES = 1 << 20  # A smaller model is quick anyway.
 _MOST_BYTES = 4 << 30
-_FUNCTION = "forward"
-
-
-@dataclass(frozen=True)
-class Entry:
-    model: ir.Model
-    inputs: tuple[Spec, ...]
-    outputs: tuple[Spec, ...]
 
 
 class _Folder(DiskCache):
@@ -43,38 +32,38 @@ class _Folder(DiskCache):
 class GraphCache:
     """For one load. Like the other caches, it is passed over whenever it cannot be used."""
 
-    def __init__(self, program: Path, choices: object) -> None:
-        """`choices` is all else that the graph depends on, as JSON's types."""
-        self._cache, self._folder = _Folder.for_user("graphs"), program.parent
+    def __init__(self, files: ModelFiles, settings: Settings) -> None:
+        self._cache, self._folder = _Folder.for_user("graphs"), files.program.parent
         self._files: dict[Path, FileState] = {}
-        self._program, self._key = program, ""
+        self._program, self._key = files.program, ""
+        if not _is_cacheable(settings):
+            return
+        choices = [settings.precision_used, settings.fuses, sorted(settings.fp32_ops), sorted(settings.fp32_layers)]
+        parameters = files.parameters and os.path.abspath(files.parameters)
         with suppress(OSError):
-            self._files[program] = file_state(program)
+            self._files[files.program] = file_state(files.program)
             # Paddle's parameters are found by name, so a new file may take the place of the one that was read.
             rivals = sorted(name for name in os.listdir(self._folder) if "param" in name.lower())
-            self._key = json.dumps([_code_version(), choices, program.name, _digest(program), rivals])
+            program = [files.program.name, _digest(files.program)]
+            self._key = json.dumps([_code_version(), choices, program, parameters, rivals])
 
-    def find(self) -> Entry | None:
+    def find(self) -> Stored | None:
         if not self._key or (path := self._cache.path(self._key)) is None:
             return None
         with suppress(Error, OSError, LookupError, TypeError):
-            saved = layer_file.read(path)
-            facts = saved.properties
-            if facts["key"] == self._key and all(
-                _digest(self._folder / name) == x for name, x in facts["files"].items()
-            ):
+            stored, entry = storing.read(path)
+            files = entry["files"].items()
+            if entry["key"] == self._key and all(_digest(self._folder / name) == digest for name, digest in files):
                 with suppress(OSError):
                     os.utime(path)  # Trimming goes by last use.
-                inputs, outputs = (tuple(map(_as_spec, facts[side])) for side in ("inputs", "outputs"))
-                return Entry(saved.functions[_FUNCTION], inputs, outputs)
+                return stored
         return None
 
-    def read(self, reader: Callable[[], ir.Model]) -> ir.Model:
-        with noting_files(self._files):
-            return reader()
+    def noting_files(self) -> AbstractContextManager[None]:
+        """The model that `keep` gets must be read inside this."""
+        return noting_files(self._files)
 
-    def keep(self, graph: ir.Graph, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> None:
-        """The graph must have come from `read`."""
+    def keep(self, lowered: Lowered) -> None:
         total = sum(state.size for state in self._files.values())
         if not self._key or not LEAST_BYTES <= total <= _MOST_BYTES or (path := self._cache.path(self._key)) is None:
             return
@@ -84,10 +73,15 @@ class GraphCache:
             }
             if any(file_state(file) != state for file, state in self._files.items()):
                 return  # One was written to meanwhile, so its digest may not be of what was read.
-            specs = {"inputs": list(map(_as_json, inputs)), "outputs": list(map(_as_json, outputs))}
             path.parent.mkdir(parents=True, exist_ok=True)
-            layer_file.write(path, {_FUNCTION: (graph, list(outputs))}, {"key": self._key, "files": files, **specs})
+            storing.write(path, lowered, {"key": self._key, "files": files})
             self._cache.trim(has_grown=True)
+
+
+def _is_cacheable(settings: Settings) -> bool:
+    is_for_kernels = settings.gpu is not None and settings.backend == "native" and settings.calibration is None
+    # A user's op may have been folded into the weights, and its code is in no key.
+    return is_for_kernels and not custom_ops.op_types() and environment.caches_graphs()
 
 
 def _digest(path: Path) -> str:
@@ -105,12 +99,3 @@ def _code_version() -> str:
         for path in sorted(Path(str(importlib.resources.files(package))).rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.hexdigest()
-
-
-def _as_json(spec: Spec) -> list[object]:
-    return [spec.name, None if spec.dtype is None else spec.dtype.name, spec.shape]
-
-
-def _as_spec(fields: list) -> Spec:
-    name, dtype, shape = fields
-    return Spec(name, None if dtype is None else np.dtype(dtype), None if shape is None else tuple(shape))

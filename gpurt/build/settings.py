@@ -1,17 +1,19 @@
-"""Checks `load`'s options, and finds the device that they ask for."""
+"""How a model is to be built, and the checks of the options that users give for it."""
 
 import difflib
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import onnx_ir as ir
 
 from gpurt.backends import onnx_runtime
 from gpurt.device import Device
 from gpurt.device.choosing import find_device
+from gpurt.graph.facts import BFLOAT16, FLOAT16
 from gpurt.graph.quantization import is_quantized
-from gpurt.kernels_cuda.launch.site import Storage
+from gpurt.kernels_cuda.launch.site import Target
 from gpurt.support.calibration_table import Calibration
 from gpurt.support.errors import Error
 from gpurt.support.notices import say_once
@@ -20,6 +22,7 @@ from gpurt.trt import TensorRtOptions
 
 Shapes = Mapping[str, Profile | Sequence[Profile]] | Sequence[Mapping[str, Profile]]
 
+HALF_TYPES = {"fp16": FLOAT16, "bf16": BFLOAT16}
 _PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "int8")
 _BACKENDS = ("native", "tensorrt", "onnxruntime")
 _FIRST_WITH_BF16_AND_TF32 = (8, 0)
@@ -27,29 +30,84 @@ _FIRST_WITH_BF16_AND_TF32 = (8, 0)
 
 @dataclass(frozen=True)
 class Settings:
-    """How a model is to be built, whichever interface asked for it."""
+    """Every face and tool says what it wants with one of these."""
 
-    gpu: Device | None = None
-    precision: str = "fp32"
-    backend: str = "native"
-    profiles: Sequence[Mapping[str, Profile]] = ()
+    # None is the CPU. A `Target` describes a GPU that is not at hand: the model is lowered and planned for it.
+    device: Device | Target | None = None
+    precision: str = "fp32"  # As it was asked for.
+    backend: str = "native"  # Or "calibrator", which users cannot choose.
+    profiles: tuple[Mapping[str, Profile], ...] = ()
     fuses: bool = True
     fp32_ops: frozenset[str] = frozenset()  # ONNX ops that keep their precision.
     fp32_layers: frozenset[str] = frozenset()  # Nodes that do, by name.
     calibration: Calibration | None = None
-    is_lowered: bool = False  # The graph has its precision already, as one from a pickle does.
     threads: int | None = None  # For work on the CPU.
     tensorrt: TensorRtOptions = field(default_factory=TensorRtOptions)
-    storage: Storage = field(default_factory=Storage)  # Models with one storage hold equal weights once.
+
+    @property
+    def gpu(self) -> Device | None:
+        return self.device if isinstance(self.device, Device) else None
+
+    @property
+    def target(self) -> Target | None:
+        """What kernels are specialised for."""
+        if isinstance(self.device, Device):
+            return Target.of(self.device, self.precision_used)
+        return self.device and replace(self.device, allows_tf32=self.precision_used == "tf32")
+
+    @property
+    def precision_used(self) -> str:
+        if self.precision == "int8":
+            return "int8"  # The CPU simulates it.
+        if self.backend == "onnxruntime" or self.device is None:
+            return "fp32"  # ONNX Runtime keeps the file's own types, and NumPy has no fast 16-bit GEMM.
+        if self.device.capability >= _FIRST_WITH_BF16_AND_TF32 or self.precision in ("fp32", "fp16"):
+            return self.precision
+        if self.precision == "tf32":
+            return "fp32"
+        major, minor = self.device.capability
+        name = "the GPU" if self.gpu is None else self.gpu.name
+        raise Error(f'bf16 needs compute capability 8.0, but {name} has {major}.{minor}. Use precision="fp16".')
+
+    def check_against(self, graph: ir.Graph) -> None:
+        """Refuses settings that do not suit this model, as it was read."""
+        if self.precision == "int8" and self.calibration is None and not is_quantized(graph):
+            raise Error(
+                "int8 needs the range of each layer's input, and this model has no quantisation of its own. Make a "
+                'table with gpurt.calibrate(path, samples), then call gpurt.load(path, precision="int8", '
+                "calibration=table). From a shell, run `gpurt calibrate`, and pass --calibration."
+            )
+        layers = {node.name or "" for node in graph.all_nodes()} if self.fp32_layers else set()
+        for name in sorted(self.fp32_layers - layers):
+            nearest = "".join(f" The nearest is {each!r}." for each in difflib.get_close_matches(name, layers, 1))
+            raise Error(f"`keep_fp32` names {name!r}, but no layer has that name.{nearest} See `gpurt inspect`.")
+        if self.backend == "tensorrt" and self.device is None:
+            raise Error(
+                'TensorRT needs a GPU, but the CPU was asked for. Use device="cuda" (--device cuda), '
+                'or backend="native".'
+            )
 
 
-def check_choices(precision: str, backend: str) -> None:
+def choose_settings(
+    device: str | Target,
+    precision: str = "fp32",
+    backend: str = "native",
+    shapes: Shapes | None = None,
+    *,
+    keep_fp32: Collection[str] = (),
+    calibration: Calibration | str | os.PathLike[str] | None = None,
+    **others: Any,
+) -> Settings:
+    """From options as `gpurt.load` takes them. All are checked before a GPU is opened."""
     for name, value, choices in (("precision", precision, _PRECISIONS), ("backend", backend, _BACKENDS)):
         if value not in choices:
             raise Error(f"Expected {name} to be {' or '.join(map(repr, choices))}, but found {value!r}.")
+    profiles, table, kept = _as_profiles(shapes), as_calibration(calibration, precision), _as_layer_names(keep_fp32)
+    found = device if isinstance(device, Target) else device_for(device, backend)
+    return Settings(found, precision, backend, profiles, fp32_layers=kept, calibration=table, **others)
 
 
-def as_profiles(shapes: Shapes | None) -> list[dict[str, Profile]]:
+def _as_profiles(shapes: Shapes | None) -> tuple[dict[str, Profile], ...]:
     """One dict for each profile, from a list of dicts or from a dict of one or several for each input."""
     found: list[object] = []
     if isinstance(shapes, Mapping):
@@ -62,7 +120,7 @@ def as_profiles(shapes: Shapes | None) -> list[dict[str, Profile]]:
             )
     elif shapes is not None:
         found = list(shapes) if isinstance(shapes, list | tuple) else [shapes]
-    profiles = [dict(each) for each in found if isinstance(each, Mapping)]
+    profiles = tuple(dict(each) for each in found if isinstance(each, Mapping))
     if len(profiles) < len(found) or not all(isinstance(x, Profile) for each in profiles for x in each.values()):
         raise Error(
             f"Expected `shapes` as a dict of gpurt.Profile by input name, or a list of those: found {shapes!r}."
@@ -70,18 +128,10 @@ def as_profiles(shapes: Shapes | None) -> list[dict[str, Profile]]:
     return profiles
 
 
-def as_layer_names(names: Collection[str]) -> frozenset[str]:
+def _as_layer_names(names: Collection[str]) -> frozenset[str]:
     if isinstance(names, str) or not isinstance(names, Collection) or not all(isinstance(x, str) for x in names):
         raise Error(f"Expected `keep_fp32` as a list of layers' names, but found {names!r}.")
     return frozenset(names)
-
-
-def check_layer_names(names: frozenset[str], model: ir.Model) -> None:
-    layers = {node.name or "" for node in model.graph.all_nodes()} if names else set()
-    for name in sorted(names):
-        if name not in layers:
-            nearest = "".join(f" The nearest is {each!r}." for each in difflib.get_close_matches(name, layers, 1))
-            raise Error(f"`keep_fp32` names {name!r}, but no layer has that name.{nearest} See `gpurt inspect`.")
 
 
 def as_calibration(table: Calibration | str | os.PathLike[str] | None, precision: str) -> Calibration | None:
@@ -92,36 +142,8 @@ def as_calibration(table: Calibration | str | os.PathLike[str] | None, precision
     return table if table is None or isinstance(table, Calibration) else Calibration.load(table)
 
 
-def check_quantized(model: ir.Model, precision: str, table: Calibration | None) -> None:
-    if precision == "int8" and table is None and not is_quantized(model.graph):
-        raise Error(
-            "int8 needs the range of each layer's input, and this model has no quantisation of its own. Make a table "
-            'with gpurt.calibrate(path, samples), then call gpurt.load(path, precision="int8", calibration=table). '
-            "From a shell, run `gpurt calibrate`, and pass --calibration."
-        )
-
-
 def device_for(device: str, backend: str) -> Device | None:
     if backend == "onnxruntime" and device == "auto" and not onnx_runtime.has_cuda():
         say_once("gpurt is running ONNX Runtime on the CPU, as this build of it has no CUDA provider.")
         return None
     return find_device("cuda" if backend == "tensorrt" and device == "auto" else device)
-
-
-def precision_used(settings: Settings, *, imagines_gpu: bool = False) -> str:
-    """`imagines_gpu` is for settings that name no GPU, but stand for one that has every precision."""
-    precision, gpu = settings.precision, settings.gpu
-    if precision == "int8":
-        return precision  # The CPU simulates it.
-    if settings.backend == "onnxruntime":
-        return "fp32"  # It runs the model in the file's own types.
-    if gpu is None:
-        return precision if imagines_gpu else "fp32"  # NumPy has no fast 16-bit products.
-    if gpu.capability >= _FIRST_WITH_BF16_AND_TF32 or precision in ("fp32", "fp16"):
-        return precision
-    if precision == "tf32":
-        return "fp32"
-    raise Error(
-        f"bf16 needs compute capability 8.0, but {gpu.name} has {gpu.capability[0]}.{gpu.capability[1]}. "
-        'Use precision="fp16".'
-    )

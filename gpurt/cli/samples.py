@@ -23,10 +23,9 @@ def parse_shapes(arguments: Sequence[str] | None) -> dict[str, Shape]:
 
 def inputs_of(source: str) -> list[Spec]:
     """Without loading the model, which may need the inputs' shapes first."""
-    from gpurt.frontends import read_model  # They import the runtime, which --help should not pay for.
-    from gpurt.model import declared_spec
+    from gpurt.frontends import read_model  # It imports ONNX, which --help should not pay for.
 
-    return list(map(declared_spec, read_model(source).graph.inputs))
+    return list(read_model(source).inputs)
 
 
 def complete(

@@ -71,13 +71,14 @@ class Sweep:
         """For TensorRT. A point that breaks a fixed size is left out, or the load would fail for all."""
         # They import the runtime, which --help should not pay for.
         from gpurt.frontends import read_model
-        from gpurt.model import declared_spec
-        from gpurt.passes.prepare.normalize import open_declared_sizes
+        from gpurt.graph.shapes.declared import DeclaredSizes
+        from gpurt.passes.prepare.open_sizes import open_input_sizes
 
-        model = read_model(source)
-        points = self.points(list(map(declared_spec, model.graph.inputs)), given)
-        open_declared_sizes(model)
-        specs = list(map(declared_spec, model.graph.inputs))
+        imported = read_model(source)
+        points = self.points(imported.inputs, given)
+        if imported.sizes is DeclaredSizes.ADVICE:
+            open_input_sizes(imported.graph)
+        specs = imported.inputs
         return profile_over([point for point in points if _fits(point, specs)] or points)
 
     def _check_names(self, specs: Sequence[Spec], given: Mapping[str, np.ndarray]) -> None:

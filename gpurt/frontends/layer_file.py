@@ -5,6 +5,7 @@
     weights/N.bin       Little-endian elements in C order, each stored once however many functions use it.
 
 An entry has the graph's number, and for each extra input the weight's number, ONNX element type and shape.
+In every graph, the sizes of inputs that have one name are equal.
 """
 
 import hashlib
@@ -21,11 +22,13 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from gpurt.frontends import wire
+from gpurt.frontends.imported import Imported
 from gpurt.frontends.onnx import tensors
 from gpurt.frontends.onnx.extent import require_within_limits
 from gpurt.frontends.paddle.layer import SavedLayer
 from gpurt.graph.copying import as_model, copy_graph
 from gpurt.graph.edit import new_constant, redirect, subgraphs, walk
+from gpurt.graph.shapes.declared import DeclaredSizes
 from gpurt.graph.shapes.inference import OPSET
 from gpurt.support.errors import Error
 from gpurt.support.files import draft_of
@@ -128,7 +131,7 @@ def read(path: Path) -> SavedLayer:
         ) from error
 
 
-def _function(archive: zipfile.ZipFile, entry: Mapping[str, Any], weights: dict[int, bytes]) -> ir.Model:
+def _function(archive: zipfile.ZipFile, entry: Mapping[str, Any], weights: dict[int, bytes]) -> Imported:
     content = archive.read(f"graphs/{entry['graph']:d}.onnx")
     wire.require_few_nodes(content, wire.ONNX, archive.filename)
     proto = onnx.ModelProto.FromString(content)
@@ -148,4 +151,4 @@ def _function(archive: zipfile.ZipFile, entry: Mapping[str, Any], weights: dict[
         redirect(model.graph.inputs.pop(), new_constant(array))
     for value, declared in zip(model.graph.outputs, proto.graph.output, strict=True):
         value.name = declared.doc_string
-    return model
+    return Imported(model, DeclaredSizes.EXACT)

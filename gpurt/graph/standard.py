@@ -32,10 +32,6 @@ def suit_onnx_runtime(model: ir.Model) -> None:
         and all(map(_exists_at_21, nodes))
     ):
         model.opset_imports[""] = 21
-    if model.producer_name == "paddle":  # Its declared sizes are only advice, and other runtimes would hold it to them.
-        for value in model.graph.outputs:
-            if value.shape is not None and not value.is_graph_input():
-                value.shape = ir.Shape([None] * len(value.shape))
 
 
 def add_initializer(graph: ir.Graph, array: np.ndarray) -> ir.Value:
@@ -57,4 +53,5 @@ def fits_in_one_file(model: ir.Model) -> bool:
 
 def save(model: ir.Model, path: Path) -> None:
     """Weights that are too large for one file go to PATH.data."""
+    model.ir_version = max(model.ir_version, 4)  # Before that, an initializer had to be an input too.
     ir.save(model, path, format="protobuf", external_data=None if fits_in_one_file(model) else f"{path.name}.data")

@@ -6,16 +6,19 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from gpurt.build.assemble import assemble
+from gpurt.build.lower import lower
 from gpurt.build.settings import Settings
+from gpurt.build.stages import ModelFiles
 from gpurt.device import open_device
 from gpurt.device.cache import caching_in
-from gpurt.frontends import locate, read_located, read_model, read_parts
+from gpurt.frontends import Imported, locate, read_bytes, read_file
 from gpurt.graph.quantization import is_quantized
 from gpurt.inference.calibrating import TableRecorder
 from gpurt.inference.config import Choices
 from gpurt.inference.enums import PrecisionType
 from gpurt.inference.op_names import onnx_ops
-from gpurt.model import Model, load_file
+from gpurt.model import Model
 from gpurt.support.errors import Error
 from gpurt.support.notices import say_once
 from gpurt.support.specs import Profile
@@ -50,12 +53,12 @@ def build_model(choices: Choices) -> tuple[Model, TableRecorder | None]:
             backend = "native"
     if precision is PrecisionType.Int8 and gpu is not None and not (recorder or table):
         say_once("Int8 runs the quantisation that is in the model. Layers that have none stay in float32.")
-    profile = _profile(choices, read()) if backend == "tensorrt" else {}
+    profile = _profile(choices, read().graph) if backend == "tensorrt" else {}
     settings = Settings(
         gpu,
         _PRECISIONS.get(precision, "fp32") if table is None else "int8",
         backend,
-        [profile] if profile else [],
+        (profile,) if profile else (),
         fuses=choices.ir_optim or (backend == "onnxruntime" and choices.ort_optimization),
         fp32_ops=onnx_ops(choices.fp32_ops, "exp_disable_mixed_precision_ops"),
         calibration=table,
@@ -68,28 +71,29 @@ def build_model(choices: Choices) -> tuple[Model, TableRecorder | None]:
         ),
     )
     with caching_in(choices.cache_dir or None):
-        if choices.buffers is not None or not (choices.prog_file or choices.model_dir) or choices.use_tensorrt:
-            return Model(read(), settings), recorder
-        if choices.prog_file and choices.params_file:
-            return load_file(Path(choices.prog_file), read, settings, choices.params_file), recorder
-        program = locate(choices.prog_file or choices.model_dir)
-        return load_file(program, lambda: read_located(program), settings), recorder
+        source = read() if choices.buffers is not None or choices.use_tensorrt else _files(choices)
+        return Model(assemble(lower(source, settings))), recorder
 
 
-def _read(choices: Choices) -> ir.Model:
-    if choices.buffers is not None:
-        return read_parts(*choices.buffers)
-    if choices.prog_file:
-        return read_parts(choices.prog_file, choices.params_file)
-    if not choices.model_dir:
+def _files(choices: Choices) -> ModelFiles:
+    if choices.prog_file and choices.params_file:
+        return ModelFiles(Path(choices.prog_file), choices.params_file)
+    if not (choices.prog_file or choices.model_dir):
         raise Error("The Config names no model. Give its folder or files to Config(...), or call set_model.")
-    return read_model(choices.model_dir)
+    return ModelFiles(locate(choices.prog_file or choices.model_dir))
 
 
-def _profile(choices: Choices, model: ir.Model) -> dict[str, Profile]:
+def _read(choices: Choices) -> Imported:
+    if choices.buffers is not None:
+        return read_bytes(*choices.buffers)
+    files = _files(choices)
+    return read_file(files.program, files.parameters)
+
+
+def _profile(choices: Choices, graph: ir.Graph) -> dict[str, Profile]:
     """Paddle needs the ranges of inner tensors too. Here they are derived, so any that are given are passed over."""
-    inputs = {value.name for value in model.graph.inputs}
-    inner = {value.name for node in model.graph.all_nodes() for value in node.outputs} - inputs
+    inputs = {value.name for value in graph.inputs}
+    inner = {value.name for node in graph.all_nodes() for value in node.outputs} - inputs
     profile = {}
     if choices.uses_tuned_shapes and os.path.exists(choices.shape_range_path):
         stored = shape_ranges.read_ranges(choices.shape_range_path)

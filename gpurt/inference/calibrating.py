@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import onnx_ir as ir
-
+from gpurt.frontends import Imported
 from gpurt.inference.config import Choices
 from gpurt.support.calibration_table import DEFAULT_METHOD, DEFAULT_PERCENTILE, Calibration
 from gpurt.support.errors import Error
@@ -18,8 +17,7 @@ _log = logging.getLogger("gpurt")
 
 
 class TableRecorder:
-    def __init__(self, model: ir.Model, choices: Choices) -> None:
-        """Rewrites the model in place."""
+    def __init__(self, model: Imported, choices: Choices) -> None:
         self._observer = Observer(model, DEFAULT_METHOD, DEFAULT_PERCENTILE)
         self.has_layers = bool(self._observer.checksums)
         # Models may share a folder, so the name is of this one's weights.

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpurt.build.settings import HALF_TYPES
 from gpurt.device import is_device_array
 from gpurt.graph.facts import FLOAT32
 from gpurt.inference.building import build_model
@@ -16,7 +17,6 @@ from gpurt.inference.config import Config
 from gpurt.inference.enums import DataType
 from gpurt.inference.memory import GpuMemory
 from gpurt.inference.tensor import Tensor, open_sizes_as_minus_one
-from gpurt.model import HALF_TYPES
 from gpurt.support.errors import Error
 from gpurt.support.specs import Spec
 from gpurt.trt.shape_ranges import RangeRecorder

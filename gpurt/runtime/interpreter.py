@@ -120,7 +120,7 @@ def _prepare_sizes(value: ir.Value) -> _Run:
 
 
 def _prepare_op(step: HostStep) -> _Run:
-    with attempting(f"prepare {step.node.op_type} node {step.node.name!r}"):
+    with attempting("prepare the NumPy op"):
         function = step.bind({})
     reads_data = step.node.op_type != "Identity"
 

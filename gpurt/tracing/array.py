@@ -152,7 +152,7 @@ class Traced(NDArrayOperatorsMixin):
         return f"<traced {facts(self.value).dtype} {list(facts(self.value).shape or ())}>"
 
     def _trace_model(self, model: Model, inputs: Sequence[Any]) -> list[Traced]:
-        if model._graph is None:
+        if model._lowered is None:
             raise refusal("a model that ONNX Runtime runs cannot be traced", 'Load it with backend="native"')
         values = []
         for spec, each in zip(model.inputs, inputs, strict=True):
@@ -163,7 +163,7 @@ class Traced(NDArrayOperatorsMixin):
                 raise refusal(f"the model takes {spec}, but was given {x.dtype}", "Convert it with astype")
             values.append(cast(x, spec.dtype).value)
         self.trace.gpu = self.trace.gpu or model._gpu
-        return [Traced(self.trace, value) for value in self.trace.inline(model._graph, values)]
+        return [Traced(self.trace, value) for value in self.trace.inline(model._lowered.graph, values)]
 
 
 def _assign(target: Any, result: Traced) -> Traced:

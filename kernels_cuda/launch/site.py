@@ -40,9 +40,8 @@ class Target:
         return cls(gpu.capability, gpu.multiprocessors, gpu.max_shared_bytes, precision == "tf32", chosen_experiments())
 
 
-def portable_target(*, allows_tf32: bool) -> Target:
-    """What every GPU from Ampere on can run. The count of multiprocessors, an A100's, only tunes the grids."""
-    return Target((8, 0), 108, 99 << 10, allows_tf32)
+# What every GPU from Ampere on can run. The count of multiprocessors, an A100's, only tunes the grids.
+PORTABLE_TARGET = Target((8, 0), 108, 99 << 10)
 
 
 @dataclass

@@ -9,11 +9,14 @@ import onnx
 import pytest
 
 import gpurt
-from gpurt import inference, model, passes
-from gpurt.backends import cuda as cuda_backend
+from gpurt import inference
 from gpurt.build import cache as graph_cache
 from gpurt.build import custom_ops as custom
-from gpurt.frontends import layer_file, read_model
+from gpurt.build import lower as lowering
+from gpurt.build import storing
+from gpurt.build.assemble import make_plan
+from gpurt.build.lower import lower
+from gpurt.build.settings import Settings
 from gpurt.plan.steps import Segment
 from tests.cases.table import all_cases
 from tests.comparison import assert_matches, reference_session
@@ -23,8 +26,8 @@ from tests.planning import H100
 @pytest.fixture(autouse=True)
 def rewrites(monkeypatch, tmp_path):
     """Counts the loads that optimised a graph."""
-    calls, optimize = [], model.optimize
-    monkeypatch.setattr(model, "optimize", lambda *a, **k: calls.append(1) or optimize(*a, **k))
+    calls, optimize = [], lowering._rewrite
+    monkeypatch.setattr(lowering, "_rewrite", lambda *a, **k: calls.append(1) or optimize(*a, **k))
     monkeypatch.setattr(graph_cache, "LEAST_BYTES", 0)
     monkeypatch.setattr(custom, "_DEFINITIONS", {})
     monkeypatch.setattr(graph_cache.GraphCache, "__init__", in_folder(tmp_path / "cache"))
@@ -99,8 +102,8 @@ def test_a_predictor_with_other_parameters(exports, cuda, rewrites, tmp_path):
 
 
 def test_a_file_written_during_the_load_is_not_kept(layers, cuda, monkeypatch, tmp_path):
-    optimize = model.optimize
-    monkeypatch.setattr(model, "optimize", lambda *a, **k: (layers.path.touch(), optimize(*a, **k))[1])
+    optimize = lowering._rewrite
+    monkeypatch.setattr(lowering, "_rewrite", lambda *a, **k: (layers.path.touch(), optimize(*a, **k))[1])
     gpurt.load(layers.path, cuda)
     assert not (tmp_path / "cache").exists()
 
@@ -123,9 +126,9 @@ def test_a_folder_that_cannot_be_made_and_the_switch(layers, cuda, rewrites, tmp
     assert not (tmp_path / "cache").exists()
 
 
-def outline(graph):
+def outline(lowered):
     """Sizes aside, since each graph has symbols of its own."""
-    steps = cuda_backend.make_plan(graph, H100).walk()
+    steps = make_plan(lowered).walk()
     return [
         [(each.kernel, each.label) for each in step.launches] if isinstance(step, Segment) else type(step)
         for step in steps
@@ -135,10 +138,5 @@ def outline(graph):
 @pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
 def test_a_reopened_graph_gets_the_same_kernels(case, tmp_path):
     path, _ = case.save(tmp_path)
-    source = read_model(path)
-    specs = list(map(model.declared_spec, source.graph.outputs))
-    graph = passes.optimize(source, for_gpu=True, half_type=np.dtype(np.float16))
-    layer_file.write(tmp_path / "saved", {"forward": (graph, specs)}, {})
-    assert outline(passes.reopen(layer_file.read(tmp_path / "saved").functions["forward"], for_gpu=True)) == outline(
-        graph
-    )
+    first = lower(path, Settings(H100, "fp16"))
+    assert outline(lower(storing.from_bytes(storing.to_bytes(first)), first.settings)) == outline(first)

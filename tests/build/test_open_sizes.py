@@ -38,7 +38,7 @@ def test_sizes_of_one_name_may_differ(subject, device, build, lengths):
 
 def test_sizes_of_one_name_that_meet_are_one_size(subject):
     model = subject(cross_attention).load("cpu")
-    queries, keys = (facts(value).shape for value in model._graph.inputs)
+    queries, keys = (facts(value).shape for value in model._lowered.graph.inputs)
     assert queries[0] == keys[0] and queries[1] != keys[1]
     with pytest.raises(gpurt.Error, match="found 2 and 3"):
         model(np.ones((2, 1, 8)), np.ones((3, 1, 8)))

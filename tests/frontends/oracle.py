@@ -3,17 +3,19 @@
 import numpy as np
 import onnx_ir as ir
 
+from gpurt.frontends import Imported
+from gpurt.graph.shapes.declared import DeclaredSizes
 from tests.comparison import reference_session
 
 
 def session(model):
-    """`model` is a path, or an onnx_ir model."""
-    return reference_session(_serialize(model) if isinstance(model, ir.Model) else model)
+    """`model` is a path, or what a frontend read."""
+    return reference_session(_serialize(model) if isinstance(model, Imported) else model)
 
 
-def _serialize(model):
-    proto = ir.to_proto(model)
-    if proto.producer_name == "paddle":
+def _serialize(imported):
+    proto = ir.to_proto(imported.model)
+    if imported.sizes is DeclaredSizes.ADVICE:
         # Paddle does not hold a model to its declared sizes, and ONNX Runtime would.
         for value in (*proto.graph.input, *proto.graph.output):
             for dimension in value.type.tensor_type.shape.dim:

@@ -12,7 +12,8 @@ from onnx import helper
 
 import gpurt
 from gpurt import onnx_backend
-from gpurt.frontends import read_model, read_paddle
+from gpurt.frontends import read_model
+from gpurt.frontends.paddle import read_paddle
 from gpurt.frontends.paddle.formats.messages import ProgramDesc
 from gpurt.graph import faults, limits
 from gpurt.graph.facts import constant

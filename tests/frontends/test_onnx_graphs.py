@@ -26,7 +26,7 @@ def test_nested_functions_are_inlined_and_upgraded(tmp_path):
     path = save(parse(FUNCTIONS, 13, ', "local": 1'), tmp_path / "model.onnx")
     inputs = {"x": np.float32([[-1, 2, -3], [-4, 5, 6]])}
     model = read_model(path)
-    assert not model.functions
+    assert not model.model.functions
     assert {node.domain for node in model.graph} == {""}
     assert_close(session(model).run(None, inputs)[0], session(path).run(None, inputs)[0])
 

@@ -107,7 +107,7 @@ def test_upgrade_keeps_results(tmp_path, name, opset):
     path = write(tmp_path, CASES[name][1], opset)
     inputs = {"x": np.random.default_rng(0).standard_normal(SHAPE, np.float32)}
     (expected,) = session(path).run(None, inputs)
-    assert read_model(path).opset_imports[""] == 23
+    assert read_model(path).model.opset_imports[""] == 23
     assert_close(gpurt.load(path, device="cpu").run(inputs)["y"], expected)
 
 
@@ -117,7 +117,7 @@ def test_softmax_over_the_last_axis_stays_one_node(tmp_path):
 
 
 def test_newer_opset_is_left_alone(tmp_path):
-    assert read_model(write(tmp_path, "y = Relu(x)", 24)).opset_imports[""] == 24
+    assert read_model(write(tmp_path, "y = Relu(x)", 24)).model.opset_imports[""] == 24
 
 
 def test_opset_before_7_is_refused(tmp_path):
@@ -135,4 +135,4 @@ def test_unknown_ops_survive_the_upgrade(tmp_path):
     text = "g (float[2] x) => (float[] y) { a = vendor.Odd(x) b = Unheard(a) y = Unsqueeze<axes = [0]>(b) }"
     model = read_model(save(parse(text, 11, ', "vendor": 1'), tmp_path / "model.onnx"))
     assert [node.op_type for node in model.graph if node.op_type != "Constant"] == ["Odd", "Unheard", "Unsqueeze"]
-    onnx.checker.check_node(ir.to_proto(model).graph.node[-1])
+    onnx.checker.check_node(ir.to_proto(model.graph).node[-1])

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import gpurt
-from gpurt.frontends import read_model, read_paddle
+from gpurt.frontends import read_bytes, read_model
+from gpurt.frontends.paddle import read_paddle
 from gpurt.frontends.paddle.formats.messages import ProgramDesc
 from tests.frontends.oracle import assert_close, session
 from tests.frontends.paddle_cases import assert_loads_as_in_paddle, recorded_runs
@@ -71,7 +72,7 @@ def test_pir_as_an_editor_saves_it(pir, encoding):
 
 
 def test_buffers(recogniser):
-    model = read_paddle(program_of(recogniser).read_bytes(), (recogniser / "inference.pdiparams").read_bytes())
+    model = read_bytes(program_of(recogniser).read_bytes(), (recogniser / "inference.pdiparams").read_bytes())
     inputs, expected = next(recorded_runs(recogniser, 1))
     assert_close(session(model).run(None, {"x0": inputs[0]})[0], expected[0])
 

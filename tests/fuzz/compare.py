@@ -11,12 +11,14 @@ import onnx
 from onnx import helper
 
 import gpurt
-from gpurt.build.settings import Settings
-from gpurt.device.choosing import find_device
-from gpurt.frontends import read_parts
-from gpurt.model import Model, optimize_with
+from gpurt.build.assemble import assemble
+from gpurt.build.lower import lower
+from gpurt.build.settings import choose_settings
+from gpurt.frontends import read_bytes
+from gpurt.model import Model
 from tests.comparison import reference_session
 from tests.fuzz.graphs import random_graph
+from tests.planning import H100
 
 # Of the largest expected magnitude, or of 1: a small result may be the difference of larger ones.
 _TOLERANCES = {"fp32": 2e-4, "fp16": 5e-2}
@@ -71,14 +73,9 @@ def _load(content, device, precision, fuses):
 
     On a GPU each tensor lies apart, to show overruns. As "replayed" they share an arena, and each size runs twice.
     """
-    model, settings = read_parts(content, b""), Settings(find_device(device), precision, fuses=bool(fuses))
-    if fuses != FOR_A_GPU:
-        with mock.patch.dict(os.environ, GPURT_SEPARATE_BUFFERS=str(int(fuses != REPLAYED))):
-            return Model(model, settings)
-    names = [value.name for value in model.graph.outputs]
-    for value, name in zip(optimize_with(model, settings, precision, for_gpu=True).outputs, names, strict=True):
-        value.name = name
-    return Model(model, settings, is_optimized=True)
+    settings = choose_settings(H100 if fuses == FOR_A_GPU else device, precision, fuses=bool(fuses))
+    with mock.patch.dict(os.environ, GPURT_SEPARATE_BUFFERS=str(int(fuses != REPLAYED))):
+        return Model(assemble(lower(read_bytes(content), settings)))
 
 
 def check_graph(seed, device="cpu", precision="fp32", fusions=(True, False)):

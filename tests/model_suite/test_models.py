@@ -12,16 +12,15 @@ from huggingface_hub.errors import EntryNotFoundError
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import gpurt
-from gpurt.backends import cpu
-from gpurt.frontends import read_model
-from gpurt.passes import optimize
+from gpurt.build.assemble import assemble
+from gpurt.build.lower import lower
+from gpurt.build.settings import Settings
 from gpurt.plan import report
-from gpurt.runtime.executors import CpuExecutor
 from tests.comparison import TOLERANCES, cosine, reference_session
 from tests.model_suite.exporting import EXPORTERS, FOLDER, ExporterFailed, exported
 from tests.model_suite.networks import NETWORKS
 from tests.nvrtc import assert_compiles
-from tests.planning import plan_for_h100
+from tests.planning import H100, plan_for_h100
 from tests.real_models.test_minilm import BATCHES, REPOSITORY, encoded
 
 PRECISIONS = ("fp32", "fp16")
@@ -112,11 +111,10 @@ def test_on_the_cpu(subject):
 
 def test_fp16_on_the_cpu(subject):
     """The graph as lowered for a GPU, which shows whether the real weights overflow."""
-    graph = optimize(read_model(subject.path), for_gpu=False, half_type=np.dtype(np.float16))
-    executor = CpuExecutor(cpu.make_plan(graph))
+    built = assemble(lower(subject.path, Settings(H100, "fp16")))
 
     def run(feeds):
-        return dict(enumerate(executor.run([feeds[value.name] for value in graph.inputs])))
+        return dict(enumerate(built.executor.run([feeds[spec.name] for spec in built.inputs])))
 
     check(subject, run, "fp16", by_direction=True)
 

@@ -9,8 +9,9 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 from gpurt import numpy_ops, onnx_backend
+from gpurt.frontends import read_bytes
 from gpurt.graph.edit import walk
-from tests.passes.running import host_ops, ir_model
+from tests.passes.running import host_ops
 
 
 def load_cases():
@@ -53,7 +54,7 @@ def main():
         counts["cases"] += 1
         if failure(case) is None:
             counts["pass"] += 1
-            if not any(map(numpy_ops.reference_reason, walk(ir_model(case.model).graph))):
+            if not any(map(numpy_ops.reference_reason, walk(read_bytes(case.model.SerializeToString()).graph))):
                 counts["pass with gpurt's own ops alone"] += 1
                 counts["pass, and a GPU's plan has no fallback to the host"] += not host_ops(case.model)
     print(f"onnx {onnx.__version__}", *(f"{count:6d} {name}" for name, count in counts.items()), sep="\n")

@@ -1,33 +1,31 @@
 """A builder's model through gpurt's passes, and through ONNX Runtime."""
 
-import numpy as np
-
 from gpurt import onnx_backend
-from gpurt.backends import cpu, cuda
-from gpurt.frontends import read_parts
-from gpurt.passes import optimize
+from gpurt.build.assemble import assemble, make_plan
+from gpurt.build.lower import lower
+from gpurt.build.settings import Settings
+from gpurt.frontends import read_bytes
 from gpurt.plan import report
-from gpurt.runtime.executors import CpuExecutor
 from tests.comparison import assert_matches, reference_session
 from tests.planning import H100
 
 
-def ir_model(model):
-    return read_parts(model.SerializeToString(), b"")
+def lowered(model, *settings):
+    return lower(read_bytes(model.SerializeToString()), Settings(*settings))
 
 
-def optimized(model, **options):
-    return optimize(ir_model(model), **{"for_gpu": False, **options})
+def optimized(model, *settings):
+    return lowered(model, *settings).graph
 
 
 def run_in_half(model, *inputs):
     """The graph as lowered for a GPU, but on NumPy, which rounds after every op."""
-    return CpuExecutor(cpu.make_plan(optimized(model, half_type=np.dtype(np.float16)))).run(inputs)
+    return assemble(lowered(model, H100, "fp16")).executor.run(inputs)
 
 
 def host_ops(model):
     """The ops that a GPU would leave to the host."""
-    plan = cuda.make_plan(optimized(model, for_gpu=True), H100)
+    plan = make_plan(lowered(model, H100))
     return {step.node.op_type for step in report.fallbacks(plan)}
 
 

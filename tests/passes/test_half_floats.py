@@ -7,6 +7,7 @@ from gpurt import onnx_backend
 from gpurt.graph.facts import facts
 from tests.cases.builder import Builder
 from tests.passes.running import optimized, run_in_half
+from tests.planning import H100
 
 
 def half(*values):
@@ -65,5 +66,5 @@ def test_a_fused_mask_has_the_type_of_the_queries():
 def test_a_product_is_lowered_only_if_its_finite_weights_fit(weights, fits):
     g = Builder()
     model = g.model(g.MatMul(g.input("n", 1), np.array([weights], np.float32)))
-    (product,) = (node for node in optimized(model, half_type=np.dtype(np.float16)) if node.op_type == "MatMul")
+    (product,) = (node for node in optimized(model, H100, "fp16") if node.op_type == "MatMul")
     assert facts(product.outputs[0]).dtype == (np.float16 if fits else np.float32)

@@ -14,7 +14,7 @@ def test_buffers_alive_together_never_overlap():
     g = Builder()
     x = g.input("n", 8)
     branches = [g.Softmax(g.MatMul(x, g.weight(8, 8 + index % 5 * 40))) for index in range(150)]
-    plan = cuda.make_plan(optimized(g.model(branches), for_gpu=True), H100)
+    plan = cuda.make_plan(optimized(g.model(branches), H100), H100)
     (segment,) = plan.segments
     binder, spans = Binder(segment, {}), lifetimes(segment)
     assert set(binder.arena_buffers) == set(spans)

@@ -1,6 +1,7 @@
 """`gpurt inspect`, and its page in a browser."""
 
 import json
+import re
 import shutil
 import sys
 
@@ -32,6 +33,33 @@ def runners(command, *arguments):
     result = command("inspect", *arguments, "--json")
     assert result.status == 0, result.err
     return {layer["op"]: layer for layer in json.loads(result.out)["layers"]}
+
+
+def conv_with_a_shift(g):
+    return g.Relu(g.Add(g.Conv(g.input("n", 3, "h", "w"), g.weight(16, 3, 3, 3)), g.normal(16, 1, 1)))
+
+
+def test_each_pass_is_listed_with_what_it_changed(command, tmp_path):
+    arguments = ("inspect", save(tmp_path, conv_with_a_shift), "--device=cuda", "--precision=fp16", "--passes")
+    passes = {each["name"]: each for each in json.loads(command(*arguments, "--json").out)["passes"]}
+    assert list(passes).index("fold_into_convolution") < list(passes).index("lower_precision")
+    assert (passes["fold_into_convolution"]["removed"], passes["lower_precision"]["added"]) == ({"Add": 1}, {"Cast": 2})
+    assert passes["choose_layout"]["changed"] == {"Cast": 1}
+    assert not any(passes["fuse_gelu"][key] for key in ("added", "removed", "changed"))
+    assert all(each["milliseconds"] > 0 for each in passes.values())
+    assert re.search(r"\n  fold_into_convolution +[0-9.]+ ms  removed 1 x Add", command(*arguments).out)
+
+
+def test_the_graph_is_dumped_after_the_pass_that_is_named(command, tmp_path):
+    path = save(tmp_path, conv_with_a_shift, lambda graph: setattr(graph.node[0], "name", MARKUP))
+    before, after = (
+        command("inspect", path, "--device=cpu", "--dump-after", name).out.partition("Graph:")[2]
+        for name in ("fold_constants", "fold_into_convolution")
+    )
+    assert "= Add(%1, weight float32[16, 1, 1])" in before and "Add(" not in after
+    assert "%1: float32[n, 16, " in after and "\x1b" not in after
+    refused = command("inspect", path, "--device=cpu", "--dump-after", "lower_precision")
+    assert refused.status == 1 and "use claim_custom_ops, check_form" in refused.err
 
 
 def test_the_report_counts_what_the_file_holds(command, tmp_path):

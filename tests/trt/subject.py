@@ -1,22 +1,20 @@
 """Small models, run through the TensorRT backend and through ONNX Runtime."""
 
-import numpy as np
-
 from gpurt import Profile
 from gpurt.backends import cuda
+from gpurt.build.lower import lower
+from gpurt.build.settings import Settings
 from gpurt.device import open_device
-from gpurt.frontends import read_model
 from gpurt.kernels_cuda.launch.site import Target
-from gpurt.passes import optimize
 from gpurt.runtime.executors import GpuExecutor
 from gpurt.trt import TensorRtOptions, build_engines, make_executor
 from tests.cases.table import Case
 from tests.comparison import assert_matches, reference_session
+from tests.planning import H100
 
 
 def optimized(path, precision="fp32"):
-    half_type = np.dtype(np.float16) if precision == "fp16" else None
-    return optimize(read_model(path), for_gpu=True, half_type=half_type, reader="tensorrt")
+    return lower(path, Settings(H100, precision, "tensorrt")).graph
 
 
 class Subject:

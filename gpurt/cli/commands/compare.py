@@ -2,7 +2,7 @@
 
 import json
 import math
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -45,34 +45,20 @@ def compare(
         raise gpurt.Error(f"--tolerance takes a finite number of 0 or more, such as 0.01, but found {tolerance}.")
     given, sizes = files.read_inputs(inputs), samples.parse_shapes(shapes)
     # They import the runtime, which --help should not pay for.
-    from gpurt.build import settings as loading
-    from gpurt.frontends import read_model
-    from gpurt.model import declared_spec
+    from gpurt.build.settings import as_calibration, choose_settings
     from gpurt.tools.comparison import report, verdict
     from gpurt.tools.comparison.sides import Side
 
-    loading.check_choices(precision, backend)
-    loading.check_choices(reference_precision, reference_backend)
-    model = read_model(source)
-    arrays = samples.complete(list(map(declared_spec, model.graph.inputs)), given, sizes)
-    loading.check_layer_names(kept := frozenset(keep_fp32 or ()), model)
-    del model
-    table = loading.as_calibration(calibration, "int8" if reference_precision == "int8" else precision)
+    arrays = samples.complete(samples.inputs_of(source), given, sizes)
+    table = as_calibration(calibration, "int8" if reference_precision == "int8" else precision)
 
-    def side(device: str, precision: str, backend: str, kept: frozenset[str], *, fuses: bool) -> Side:
-        settings = loading.Settings(
-            loading.device_for(device, backend),
-            precision,
-            backend,
-            [samples.profile_for(arrays)] if backend == "tensorrt" else [],
-            fuses=fuses,
-            fp32_layers=kept,
-            calibration=table if precision == "int8" else None,
-        )
-        return Side(source, settings)
+    def side(device: str, precision: str, backend: str, **others: Any) -> Side:
+        profile = samples.profile_for(arrays) if backend == "tensorrt" else None
+        ranges = table if precision == "int8" else None
+        return Side(source, choose_settings(device, precision, backend, profile, calibration=ranges, **others))
 
-    subject = side(device, precision, backend, kept, fuses=True)
-    reference = side(reference_device, reference_precision, reference_backend, frozenset(), fuses=False)
+    subject = side(device, precision, backend, keep_fp32=keep_fp32 or ())
+    reference = side(reference_device, reference_precision, reference_backend, fuses=False)
     for each in (subject, reference):
         if each.precision != each.settings.precision:
             raise gpurt.Error(f"{each.settings.precision} was asked for, but it would run as {each}. Choose another.")

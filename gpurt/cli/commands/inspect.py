@@ -21,6 +21,12 @@ def inspect(
     calibration: options.Calibration = None,
     keep_fp32: options.KeepFp32 = None,
     layers: Annotated[bool, typer.Option("--layers", help="List every layer too.")] = False,
+    passes: Annotated[
+        bool, typer.Option("--passes", help="List each pass, with its time and what it changed.")
+    ] = False,
+    dump_after: Annotated[
+        str | None, typer.Option("--dump-after", metavar="PASS", help="Print the graph as it is after this pass.")
+    ] = None,
     html: Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Draw the graph in one page.")] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -29,28 +35,26 @@ def inspect(
     Nothing is compiled or run, so --device cuda needs no GPU.
 
     \b
-    Example:
+    Examples:
       gpurt inspect model.onnx --device cuda --precision fp16 --html model.html
+      gpurt inspect model.onnx --passes --dump-after fold_constants
     """
     profile = options.as_profile(shapes)
     # They import the runtime, which --help should not pay for.
-    from gpurt.build.settings import Settings, as_calibration, check_choices
+    from gpurt.build.settings import choose_settings
     from gpurt.tools.inspection import layout, page, survey, text
 
-    check_choices(precision, backend)
-    table = as_calibration(calibration, precision)
-    kept = frozenset(keep_fp32 or ())
-    settings = Settings(None, precision, backend, [profile] if profile else [], fp32_layers=kept, calibration=table)
+    settings = choose_settings("cpu", precision, backend, profile, keep_fp32=keep_fp32 or (), calibration=calibration)
     if html is not None:
         layout.graphviz()  # So that a missing package is named before the wait.
     with working("Reading and planning"):
-        found = survey.survey(source, device, settings)
+        found = survey.survey(source, device, settings, lists_passes=passes, dump_after=dump_after)
     if html is not None:
         with working("Laying out the graph"):
             page.write_page(found, html)
     if as_json:
         print(json.dumps(dataclasses.asdict(found), default=str))  # Element types go by name.
     else:
-        print_lines([*text.summary(found), *(["", "Layers:", *text.listing(found)] if layers else [])])
+        print_lines([*text.summary(found), *(text.listing(found) if layers else ()), *text.passes(found)])
     if html is not None:
         print(f"Wrote {html}", file=sys.stderr)

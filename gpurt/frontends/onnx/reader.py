@@ -14,7 +14,7 @@ from gpurt.frontends.onnx import tensors
 from gpurt.frontends.onnx.extent import require_within_limits
 from gpurt.frontends.onnx.upgrade import OLDEST_OPSET, upgrade
 from gpurt.graph.collector import no_full_collections
-from gpurt.graph.faults import attempting
+from gpurt.graph.faults import reading
 from gpurt.support.errors import Error
 
 _LARGEST_FILE = 2**31 - 1
@@ -23,7 +23,7 @@ _LARGEST_FILE = 2**31 - 1
 @no_full_collections()
 def read_onnx(path: Path, content: bytes | None = None) -> ir.Model:
     """Given `content`, the path only names it in messages, and it may have no external data."""
-    with attempting(f"read {path}"):
+    with reading(path):
         return _read(path, content)
 
 
@@ -48,9 +48,6 @@ def _read(path: Path, content: bytes | None) -> ir.Model:
         if value.shape is not None:
             value.shape = ir.Shape([None if _is_open(size) else size for size in value.shape])
     _name_nodes(model)
-    if model.producer_name == "paddle":
-        # That name marks a graph lowered from Paddle's files, whose declared sizes are only advice.
-        model.producer_name = "paddle (ONNX export)"
     return model
 
 

@@ -6,17 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from gpurt.frontends.formats import detect, map_file, reject_foreign
+from gpurt.frontends.imported import Imported
 from gpurt.frontends.naming import listing, suffix_of
 from gpurt.frontends.paddle.formats.messages import Properties
 from gpurt.frontends.paddle.formats.parameters import Parameters, read_combined
 from gpurt.frontends.paddle.formats.program import Program
 from gpurt.frontends.paddle.lowering.lower import lower, require_known_ops
 from gpurt.frontends.paddle.reader import any_case, parse_program
-from gpurt.graph.faults import attempting
+from gpurt.graph.faults import reading
+from gpurt.graph.shapes.declared import DeclaredSizes
 from gpurt.support.errors import Error
 
 _PROPERTY_FIELDS = {1: "float", 2: "int", 3: "string", 6: "floats", 7: "ints", 8: "strings"}
@@ -24,7 +25,7 @@ _PROPERTY_FIELDS = {1: "float", 2: "int", 3: "string", 6: "floats", 7: "ints", 8
 
 @dataclass(frozen=True)
 class SavedLayer:
-    functions: dict[str, ir.Model]
+    functions: dict[str, Imported]
     properties: dict[str, Any]
 
 
@@ -32,7 +33,7 @@ def read_layer(prefix: str | os.PathLike[str]) -> SavedLayer:
     """`forward` is PREFIX.json or PREFIX.pdmodel, and a function `infer` is PREFIX.infer.json, and so on."""
     if not isinstance(prefix, str | os.PathLike):
         raise Error(f"Expected a saved layer's prefix, found {type(prefix).__name__}. Pass the path given to jit.save.")
-    with attempting(f"read {prefix}"):
+    with reading(prefix):
         return _read(Path(os.path.expanduser(prefix)))
 
 
@@ -63,7 +64,7 @@ def _read(path: Path) -> SavedLayer:
         for key, array in weights.items():
             first = shared.setdefault(key, array)
             weights[key] = first if first.dtype == array.dtype and np.array_equal(first, array) else array
-        functions[name] = lower(program, weights)
+        functions[name] = Imported(lower(program, weights), DeclaredSizes.ADVICE)
     properties = {
         key: value for file in files if suffix_of(file) == ".meta" for key, value in _properties(file).items()
     }

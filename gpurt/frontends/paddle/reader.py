@@ -14,7 +14,7 @@ from gpurt.frontends.paddle.formats.program_desc import read_program_desc
 from gpurt.frontends.paddle.lowering.lower import lower, require_known_ops
 from gpurt.graph import limits
 from gpurt.graph.collector import no_full_collections
-from gpurt.graph.faults import attempting
+from gpurt.graph.faults import reading
 from gpurt.support.errors import Error
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
@@ -26,7 +26,7 @@ def read_paddle(program: Source, parameters: Source | None = None) -> ir.Model:
 
     `parameters` may also be a folder with one file for each. Left out, they are looked for beside the program.
     """
-    with attempting(f"read {program if isinstance(program, str | os.PathLike) else 'the program buffer'}"):
+    with reading(program if isinstance(program, str | os.PathLike) else "the program buffer"):
         return _read(program, parameters)
 
 

@@ -106,6 +106,12 @@ def infer(graph: ir.Graph) -> None:
         infer_node(node)
 
 
+def infer_shapes(graph: ir.Graph) -> None:
+    """Afresh, from what the inputs declare."""
+    declare_inputs(graph)
+    infer(graph)
+
+
 def opset_of(node: ir.Node) -> int:
     if node.domain:
         return node.version or 1

@@ -27,7 +27,7 @@ def hold_quantized_weights(graph: ir.Graph) -> None:
                 weight.meta[UNFOLDED] = True
 
 
-def make_integer_gemms(graph: ir.Graph, *, leaves_symmetric: bool) -> None:
+def make_integer_gemms(graph: ir.Graph, leaves_symmetric: bool) -> None:
     """With `leaves_symmetric`, layers of the only form that TensorRT takes stay as they are."""
     held = {node for node in walk(graph) if node.op_type == "DequantizeLinear" and constant(node.inputs[0]) is not None}
     follows_a_product = False

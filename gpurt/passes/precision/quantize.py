@@ -63,7 +63,8 @@ def quantizable_layers(graph: ir.Graph) -> Iterator[tuple[ir.Node, Weights]]:
             yield node, weights
 
 
-def check_table(table: Calibration, layers: dict[str, list[Weights]]) -> None:
+def check_table(graph: ir.Graph, table: Calibration) -> None:
+    layers = name_layers(graph)
     for name, layer in table._layers.items():
         if not any(weights.checksum() == layer.checksum for weights in layers.get(name, ())):
             problem = "has other values in them" if name in layers else "has no such layer"

@@ -18,11 +18,11 @@ _LABEL = "The model"
 _LISTS = (ir.AttributeType.INTS, ir.AttributeType.FLOATS, ir.AttributeType.STRINGS)
 
 
-def check_form(model: ir.Model) -> None:
-    if not model.graph.outputs:
+def check_form(graph: ir.Graph) -> None:
+    if not graph.outputs:
         raise Error("Expected a model with outputs, but it has none. Export the model again.")
-    opsets = dict(model.opset_imports)
-    limits.require_at_most(limits.MOST_NODES, _check_graph(model.graph, opsets, ChainMap(), 0, 0), "nodes", _LABEL)
+    opsets = dict(graph.opset_imports)
+    limits.require_at_most(limits.MOST_NODES, _check_graph(graph, opsets, ChainMap(), 0, 0), "nodes", _LABEL)
 
 
 def check_node(node: ir.Node, opsets: dict[str, int]) -> None:

@@ -2,23 +2,17 @@
 
 import onnx_ir as ir
 
-from gpurt.graph.edit import new_constant, redirect, subgraphs, walk
+from gpurt.graph.edit import is_port, new_constant, redirect, replace, subgraphs, walk
+from gpurt.graph.facts import Operation
 from gpurt.graph.shapes.inference import OPSET
-from gpurt.passes.prepare.check_form import check_form
-
-_CHANNEL_AXIS = 1
 
 
-def normalize(model: ir.Model) -> ir.Graph:
-    check_form(model)
-    graph = model.graph
-    graph.meta[OPSET] = model.opset_imports[""]
+def normalize(graph: ir.Graph) -> None:
+    graph.meta[OPSET] = graph.opset_imports[""]
     for node in walk(graph):
         if node.domain:
-            node.version = model.opset_imports.get(node.domain)
+            node.version = graph.opset_imports.get(node.domain)
     _normalize(graph)
-    open_declared_sizes(model)
-    return graph
 
 
 def _normalize(graph: ir.Graph) -> None:
@@ -42,11 +36,8 @@ def _normalize(graph: ir.Graph) -> None:
             _normalize(body)
 
 
-def open_declared_sizes(model: ir.Model) -> None:
-    """Paddle runs a model at sizes other than those it declares. Only an image's channels are taken on trust."""
-    for value in model.graph.inputs if model.producer_name == "paddle" else ():
-        if value.shape is not None:
-            is_image = len(value.shape) >= 4
-            value.shape = ir.Shape(
-                [size if is_image and axis == _CHANNEL_AXIS else None for axis, size in enumerate(value.shape)]
-            )
+def remove_old_ports(graph: ir.Graph) -> None:
+    """Those that a graph had when it was saved."""
+    for node in walk(graph):
+        if node.op_type == "Identity" and not is_port(node):
+            replace(node, Operation(node).value(0))

@@ -8,9 +8,9 @@ import onnx_ir as ir
 from gpurt.graph.edit import subgraphs, walk
 
 
-def restore_form(model: ir.Model, output_names: Sequence[str]) -> None:
+def restore_form(graph: ir.Graph) -> None:
     """Inputs and outputs keep their names. Any other that is missing or taken gets a number."""
-    graph = model.graph
+    output_names = [port.name for value in graph.outputs if (port := value.producer())]
     ends = {value.name: value for value in graph.inputs}
     for index, name in enumerate(output_names):
         value = graph.outputs[index] = ends.setdefault(name, graph.outputs[index])
@@ -23,7 +23,6 @@ def restore_form(model: ir.Model, output_names: Sequence[str]) -> None:
     _name_apart(nodes, set())
     for value in constants:
         graph.register_initializer(value)
-    model.ir_version = max(model.ir_version, 11)  # Before version 4, an initializer had to be an input too.
 
 
 def _name_apart(things: Sequence[ir.Value | ir.Node], taken: set[str | None]) -> None:

@@ -15,16 +15,15 @@ from gpurt.graph.shapes.inference import declare_inputs
 from gpurt.passes.simplify.fold_constants import fold_constants
 
 _NAMES = "declared names"  # In the meta of a graph: the file's name for each size that was given another.
-_OWN_GRAPHS = "gpurt"  # Their producer. Rewrites have already relied on their names.
 
 
-def part_sizes(model: ir.Model) -> None:
+def part_sizes(graph: ir.Graph) -> None:
     """Gives each input's open sizes names of their own."""
-    declared = model.graph.meta[_NAMES] = {}
-    inputs = [value for value in model.graph.inputs if value.shape is not None]
+    declared = graph.meta[_NAMES] = {}
+    inputs = [value for value in graph.inputs if value.shape is not None]
     taken = {str(size) for value in inputs for size in value.shape or ()}
     earlier: set[str] = set()
-    for value in inputs if model.producer_name != _OWN_GRAPHS else ():
+    for value in inputs:
         names = dict.fromkeys(size.value for size in value.shape or () if not isinstance(size, int) and size.value)
         own = {}
         for name in earlier.intersection(names):
@@ -45,6 +44,12 @@ def tie_sizes(graph: ir.Graph) -> None:
             _rename(value, ties)
         declare_inputs(graph)
         fold_constants(graph)
+
+
+def restore_size_names(graph: ir.Graph) -> None:
+    """Undoes `part_sizes`."""
+    for value in graph.inputs:
+        _rename(value, graph.meta.get(_NAMES, {}))
 
 
 def _rename(value: ir.Value, names: dict[str, str]) -> None:

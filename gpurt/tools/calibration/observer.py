@@ -7,17 +7,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
-from gpurt.backends import cpu
+from gpurt.build.assemble import make_plan
+from gpurt.build.lower import lower
+from gpurt.build.settings import Settings
 from gpurt.device import is_device_array
-from gpurt.graph.facts import Operation, facts
-from gpurt.model import declared_spec
-from gpurt.passes import find_layers
-from gpurt.passes.prepare.claim_custom_ops import claim_custom_ops
-from gpurt.passes.prepare.tie_sizes import part_sizes
+from gpurt.frontends import Imported
+from gpurt.graph.facts import Operation
+from gpurt.passes.precision.quantize import quantizable_layers
 from gpurt.plan.steps import HostStep, Plan
-from gpurt.runtime.inputs import Signature, host_array
+from gpurt.runtime.inputs import host_array
 from gpurt.runtime.interpreter import Interpreter
 from gpurt.runtime.transfers import to_numpy
 from gpurt.support.calibration_table import Calibration, LayerRange
@@ -47,22 +46,20 @@ class _Means:
 class Observer:
     """It keeps no tensor past its layer's turn. Any number of threads may give it samples."""
 
-    def __init__(self, model: ir.Model, method: str, percentile: float) -> None:
+    def __init__(self, model: Imported, method: str, percentile: float) -> None:
         if method not in METHODS:
             raise Error(f"Expected method to be {' or '.join(map(repr, METHODS))}, but found {method!r}.")
         if not isinstance(percentile, int | float | np.integer | np.floating) or not 50 <= percentile <= 100:
             raise Error(f"Expected a percentile from 50 to 100, such as 99.99, but found {percentile!r}.")
         self._method, self._percentile = method, float(percentile)
-        self._specs = list(map(declared_spec, model.graph.inputs))
-        claim_custom_ops(model.graph)
-        part_sizes(model)
-        graph, layers = find_layers(model)
-        self._signature = Signature(self._specs, [facts(value).shape for value in graph.inputs])
+        lowered = lower(model, Settings(backend="calibrator"))
+        self._specs, self._signature = lowered.inputs, lowered.signature()
+        layers = dict(quantizable_layers(lowered.graph))
         self._names = {node: weights.name for node, weights in layers.items()}
         self.checksums = {weights.name: weights.checksum() for weights in layers.values()}
         self._histograms = {name: Histogram(counts=method != "minmax") for name in self.checksums}
         self._means = {name: _Means() for name in self.checksums}
-        self._interpreter = Interpreter(self._watched(cpu.make_plan(graph)))
+        self._interpreter = Interpreter(self._watched(make_plan(lowered)))
         self._lock = threading.Lock()
         self.samples = 0
 

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from gpurt.build import settings as options
-from gpurt.build.settings import Settings
-from gpurt.frontends import read_model
+from gpurt.build.assemble import assemble
+from gpurt.build.lower import lower, with_new_outputs
+from gpurt.build.settings import HALF_TYPES, Settings
+from gpurt.frontends import Imported, read_model
 from gpurt.graph.edit import ORIGIN, captured, is_port, subgraphs, walk
-from gpurt.graph.facts import FLOAT32, FLOATS, facts
-from gpurt.model import HALF_TYPES, Model, optimize_with
+from gpurt.graph.facts import facts
+from gpurt.kernels_cuda.launch.site import PORTABLE_TARGET
+from gpurt.model import Model
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,11 @@ class Side:
 
     @property
     def precision(self) -> str:
-        return options.precision_used(self.settings, imagines_gpu=self.is_simulated)
+        return self._settings_used.precision_used
+
+    @property
+    def _settings_used(self) -> Settings:
+        return replace(self.settings, device=PORTABLE_TARGET) if self.is_simulated else self.settings
 
     def __str__(self) -> str:
         gpu = self.settings.gpu
@@ -57,29 +63,27 @@ class Side:
         return replace(self, settings=replace(self.settings, fp32_layers=self.settings.fp32_layers | set(layers)))
 
     def load(self, exposing: Sequence[str] = ()) -> Model:
-        model = read_model(self.source)
-        values = {value.name: value for node in model.graph for value in node.outputs}
-        for name in exposing:
-            _expose(model.graph, values[name], to_float32=False)
-        if not self.is_simulated:
-            return Model(model, self.settings)
-        self._optimize(model)
-        return self._as_it_is(model)
+        imported = read_model(self.source)
+        values = {value.name: value for node in imported.graph for value in node.outputs}
+        return self._load(imported, [values[name] for name in exposing])
+
+    def _load(self, imported: Imported, exposing: Sequence[ir.Value]) -> Model:
+        _expose(imported.graph, exposing)
+        return Model(assemble(lower(imported, self._settings_used)))
 
     def watch(self) -> Watched:
         """Values are exposed after the rewrites, so that they are those of the graph that really runs."""
-        model = read_model(self.source)
-        graph = model.graph
+        imported = read_model(self.source)
+        graph = imported.graph
         for value in (value for node in graph for value in node.outputs if value.name):
             value.meta[ORIGIN] = value.name
-        is_optimized = self.settings.backend != "onnxruntime"
-        if is_optimized:
-            self._optimize(model)
+        lowered = None if self.settings.backend == "onnxruntime" else lower(imported, self._settings_used)
         lowerable = [node.name or "" for node in walk(graph) if _is_lowered(node) and not is_port(node)]
         outputs = list(graph.outputs)
         nearest: dict[ir.Value, frozenset[str]] = {}
         taps: dict[str, Tap] = {}
-        for node in list(graph):
+        exposed = []
+        for node in graph:
             reads = [*node.inputs, *(value for body in subgraphs(node).values() for value in captured(body))]
             parents = frozenset[str]().union(*(nearest.get(value, ()) for value in reads if value is not None))
             for value in node.outputs:
@@ -87,39 +91,33 @@ class Side:
                 is_data = known.content is None and node.op_type not in ("Constant", "Shape", "Size")
                 is_made = bool(value.uses()) or value.is_graph_output()
                 nearest[value] = parents if is_data else frozenset()
-                if origin and origin not in taps and is_data and is_made and (known.dtype or not is_optimized):
+                if origin and origin not in taps and is_data and is_made and (known.dtype or lowered is None):
                     taps[origin], nearest[value] = (
                         Tap(origin, node.name or "", node.op_type, parents),
                         frozenset([origin]),
                     )
-                    _expose(graph, value, to_float32=known.dtype in HALF_TYPES.values())
+                    exposed.append(value)
+        if lowered is not None:
+            _expose(graph, exposed)
         return Watched(
-            self._as_it_is(model) if is_optimized else Model(model, self.settings),
+            self._load(imported, exposed) if lowered is None else Model(assemble(with_new_outputs(lowered))),
             list(taps.values()),
             [nearest.get(value, frozenset()) for value in outputs],
             list(dict.fromkeys(lowerable)),
         )
 
-    def _optimize(self, model: ir.Model) -> None:
-        names = [value.name for value in model.graph.outputs]
-        options.check_quantized(model, self.settings.precision, self.settings.calibration)
-        optimize_with(model, self.settings, self.precision, for_gpu=self.settings.gpu is not None or self.is_simulated)
-        for value, name in zip(model.graph.outputs, names, strict=True):
-            value.name = name
-
-    def _as_it_is(self, model: ir.Model) -> Model:
-        model.producer_name = "gpurt"
-        return Model(model, replace(self.settings, calibration=None, is_lowered=True))
-
 
 def _is_lowered(node: ir.Node) -> bool:
     types = {facts(value).dtype for value in (*node.inputs, *node.outputs) if value is not None}
     is_quantized = "Integer" in node.op_type or "uantizeLinear" in node.op_type
-    return is_quantized or (node.op_type != "Cast" and not types.isdisjoint(set(FLOATS) - {FLOAT32}))
+    return is_quantized or (node.op_type != "Cast" and not types.isdisjoint(HALF_TYPES.values()))
 
 
-def _expose(graph: ir.Graph, value: ir.Value, *, to_float32: bool) -> None:
-    node = ir.node("Cast", [value], {"to": int(ir.DataType.FLOAT)}) if to_float32 else ir.node("Identity", [value])
-    node.outputs[0].name = f"gpurt.tap.{len(graph.outputs)}"
-    graph.append(node)
-    graph.outputs.append(node.outputs[0])
+def _expose(graph: ir.Graph, values: Sequence[ir.Value]) -> None:
+    for value in values:
+        if facts(value).dtype in HALF_TYPES.values():
+            graph.append(cast := ir.node("Cast", [value], {"to": int(ir.DataType.FLOAT)}))
+            value = cast.outputs[0]
+        graph.append(port := ir.node("Identity", [value]))
+        port.outputs[0].name = f"gpurt.tap.{len(graph.outputs)}"
+        graph.outputs.append(port.outputs[0])

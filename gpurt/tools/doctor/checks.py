@@ -95,17 +95,17 @@ def nvidia_driver() -> Finding:
 def nvrtc() -> Finding:
     if not _installed("cuda-bindings"):
         return _gpu_package_missing("cuda-bindings")
-    from gpurt.backends import cuda
+    from gpurt.build.assemble import make_plan
+    from gpurt.build.lower import lower
+    from gpurt.build.settings import Settings
     from gpurt.device.cache import caching_in
-    from gpurt.frontends import read_model
-    from gpurt.kernels_cuda.launch.site import portable_target
-    from gpurt.passes import optimize
+    from gpurt.kernels_cuda.launch.site import PORTABLE_TARGET
 
     major, minor = compiler.version()
     if (runs := driver.installed_version()) and major > runs // 1000:
         raise Error(f"It is for CUDA {major}, but the driver stops at CUDA {runs // 1000}.")
     with trial.model_file() as path, caching_in(str(path.parent)):  # An empty cache, so that it does compile.
-        plan = cuda.make_plan(optimize(read_model(path), for_gpu=True), portable_target(allows_tf32=False))
+        plan = make_plan(lower(path, Settings(PORTABLE_TARGET)))
         capability = open_device(0).capability if _has_gpu() else _TYPICAL_GPU
         compiler.compile_kernels([plan.segments[0].launches[0].kernel], capability)
     return Finding(

@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from gpurt import trt
-from gpurt.backends import cpu, cuda
-from gpurt.build.settings import Settings
+from gpurt.build.assemble import make_plan
+from gpurt.build.stages import Lowered
 from gpurt.graph.dims import Expression, Symbol
 from gpurt.graph.edit import captured, is_port, subgraphs, walk
 from gpurt.graph.facts import facts
-from gpurt.kernels_cuda.launch.site import Target
 from gpurt.plan.steps import HostStep, Segment
 from gpurt.support.specs import Spec
 
@@ -57,17 +56,18 @@ class Layer:
     outputs: list[Operand]
 
 
-def place(graph: ir.Graph, target: Target | None, settings: Settings) -> dict[ir.Node, Placement]:
+def place(lowered: Lowered) -> dict[ir.Node, Placement]:
     """Read from the plan itself, so that it cannot differ from what a load does."""
+    graph, settings = lowered.graph, lowered.settings
     places = dict.fromkeys(walk(graph), Placement("sizes"))
-    for step in (cpu.make_plan(graph) if target is None else cuda.make_plan(graph, target)).walk():
+    for step in make_plan(lowered).walk():
         if isinstance(step, Segment):
             places |= dict.fromkeys(step.nodes, Placement("cuda"))
         elif isinstance(step, HostStep) and step.bodies:
             places[step.node] = Placement("control")
         elif isinstance(step, HostStep) and step.reason:
             places[step.node] = Placement("fallback", step.reason)
-        elif isinstance(step, HostStep) and target is None:
+        elif isinstance(step, HostStep) and settings.device is None:
             is_arithmetic = all(facts(value).content is not None for value in step.node.outputs)
             places[step.node] = Placement("sizes" if is_arithmetic else "numpy")
     if settings.backend == "tensorrt":

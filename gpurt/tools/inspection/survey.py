@@ -6,16 +6,16 @@ from dataclasses import dataclass, field, replace
 import onnx_ir as ir
 
 from gpurt import numpy_ops
-from gpurt.build import settings as options
-from gpurt.build.settings import Settings
+from gpurt.build.lower import lower
+from gpurt.build.settings import Settings, device_for
 from gpurt.frontends import read_model
 from gpurt.graph.edit import walk
-from gpurt.kernels_cuda.launch.site import Target, portable_target
-from gpurt.model import declared_spec, inferred_spec, optimize_with
+from gpurt.kernels_cuda.launch.site import PORTABLE_TARGET
 from gpurt.passes.contrib import is_contrib
 from gpurt.support.errors import Error
 from gpurt.support.specs import Spec
 from gpurt.tools.inspection.layers import Layer, Placement, describe_layers, place
+from gpurt.tools.inspection.passes import PassLog, PassRecord
 
 
 @dataclass(frozen=True)
@@ -39,32 +39,35 @@ class Survey:
     unsupported: dict[str, int] = field(default_factory=dict)  # How many nodes have each reason.
     problem: str | None = None  # Why it does not load.
     layers: list[Layer] = field(default_factory=list)
+    passes: list[PassRecord] = field(default_factory=list)  # These two are filled only on request.
+    dump: list[str] = field(default_factory=list)
 
 
-def survey(source: str, device: str, settings: Settings) -> Survey:
-    """The settings name no GPU. Where "cuda" is asked for and there is none, the plan is for a typical one."""
-    target, where, precision = _target(device, settings)
-    model = read_model(source)
-    options.check_quantized(model, settings.precision, settings.calibration)
-    options.check_layer_names(settings.fp32_layers, model)
-    inputs, outputs = (list(map(declared_spec, values)) for values in (model.graph.inputs, model.graph.outputs))
-    ops = Counter(f"{node.domain}::{node.op_type}".removeprefix("::") for node in walk(model.graph))
+def survey(
+    source: str, device: str, settings: Settings, *, lists_passes: bool = False, dump_after: str | None = None
+) -> Survey:
+    """`device` replaces that of the settings. If it is "cuda" and there is no GPU, the plan is for a typical one."""
+    settings, where = _on(device, settings)
+    imported = read_model(source)
+    model, graph = imported.model, imported.graph
+    settings.check_against(graph)
+    ops = Counter(f"{node.domain}::{node.op_type}".removeprefix("::") for node in walk(graph))
     found = Survey(
         source,
         f"{model.producer_name or ''} {model.producer_version or ''}".strip(),
         where,
         settings.backend,
-        precision,
-        inputs,
-        outputs,
+        settings.precision_used,
+        list(imported.inputs),
+        list(imported.outputs),
         dict(ops.most_common()),
         _weights(model),
     )
-    if settings.backend == "onnxruntime":
-        found.layers = describe_layers(model.graph, dict.fromkeys(walk(model.graph), Placement("onnxruntime")), outputs)
-        return found
+    log = PassLog(graph, lists_passes, dump_after)
+    if settings.backend == "onnxruntime":  # It runs the file as it is.
+        found.layers = describe_layers(graph, dict.fromkeys(walk(graph), Placement("onnxruntime")), found.outputs)
     try:
-        graph = optimize_with(model, settings, precision, for_gpu=target is not None)
+        lowered = lower(imported, settings, log)
     except Error as error:
         graph = read_model(source).graph
         reasons = {node: None if is_contrib(node) else numpy_ops.unsupported(node) for node in walk(graph)}
@@ -72,28 +75,24 @@ def survey(source: str, device: str, settings: Settings) -> Survey:
         places = {
             node: Placement("unsupported", why) if why else Placement("unplanned") for node, why in reasons.items()
         }
+        found.layers = describe_layers(graph, places, found.outputs)
     else:
-        found.outputs = list(map(inferred_spec, outputs, graph.outputs))
-        places = place(graph, target, settings)
-    found.layers = describe_layers(graph, places, outputs, allows_tf32=precision == "tf32")
+        log.require_dump()
+        if settings.backend != "onnxruntime":
+            found.layers = describe_layers(graph, place(lowered), found.outputs, allows_tf32=found.precision == "tf32")
+        found.outputs = list(lowered.outputs)
+    found.passes, found.dump = log.records, log.dump
     return found
 
 
-def _target(device: str, settings: Settings) -> tuple[Target | None, str, str]:
+def _on(device: str, settings: Settings) -> tuple[Settings, str]:
     try:
-        gpu = options.device_for(device, settings.backend)
+        gpu = device_for(device, settings.backend)
     except Error:
         if device not in ("auto", "cuda"):
             raise
-        where = "a GPU of compute capability 8.0 (none is usable here)"
-        precision = options.precision_used(settings, imagines_gpu=True)
-        return portable_target(allows_tf32=precision == "tf32"), where, precision
-    precision = options.precision_used(replace(settings, gpu=gpu))
-    if gpu is None:
-        if settings.backend == "tensorrt":
-            raise Error("TensorRT needs a GPU, but the CPU was asked for. Use --device cuda.")
-        return None, "cpu", precision
-    return Target.of(gpu, precision), f"cuda:{gpu.index} ({gpu.name})", precision
+        return replace(settings, device=PORTABLE_TARGET), "a GPU of compute capability 8.0 (none is usable here)"
+    return replace(settings, device=gpu), "cpu" if gpu is None else f"cuda:{gpu.index} ({gpu.name})"
 
 
 def _weights(model: ir.Model) -> dict[str, Weights]:

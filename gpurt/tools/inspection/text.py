@@ -38,8 +38,20 @@ def summary(found: Survey) -> Iterator[str]:
 
 
 def listing(found: Survey) -> Iterator[str]:
+    yield from ("", "Layers:")
     for layer in found.layers:
         yield f"  {layer.op:<22} {_runner(layer):<22} {layer.precision:<8} {layer.name!r}"
+
+
+def passes(found: Survey) -> Iterator[str]:
+    if found.passes:
+        yield from ("", "Passes:")
+    for each in found.passes:
+        changes = {"removed": each.removed, "added": each.added, "changed": each.changed}
+        told = "; ".join(f"{verb} {_counted(counts)}" for verb, counts in changes.items() if counts)
+        yield f"  {each.name:<23} {each.milliseconds:7.1f} ms  {told}".rstrip()
+    if found.dump:
+        yield from ("", "Graph:", *(f"  {line}" for line in found.dump))
 
 
 def _runner(layer: Layer) -> str:

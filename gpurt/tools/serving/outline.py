@@ -3,16 +3,17 @@
 import inspect
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from gpurt.build import settings as options
+from gpurt.build.lower import lower
+from gpurt.build.settings import Settings, choose_settings
 from gpurt.frontends import read_model
 from gpurt.graph.dims import Dim, Shape, Symbol, evaluate, symbols_in
 from gpurt.graph.facts import facts
-from gpurt.model import declared_spec, inferred_spec, load, optimize_with
+from gpurt.model import load
 from gpurt.runtime.inputs import Signature
 from gpurt.support.errors import Error
 from gpurt.support.specs import Spec
@@ -46,7 +47,7 @@ def checked_options(given: Mapping[str, Any]) -> dict[str, Any]:
     if unknown := [name for name in given if name not in LOAD_OPTIONS]:
         raise Error(f"No option is named {unknown[0]!r}. Those of gpurt.load are {', '.join(LOAD_OPTIONS)}.")
     found = {"device": "auto", "precision": "fp32", "backend": "native", **given}
-    options.check_choices(found["precision"], found["backend"])
+    settings = _settings(found)
     if found["device"] not in ("auto", "cpu", "cuda"):
         raise Error(
             f"Expected device to be 'auto', 'cpu' or 'cuda', but found {found['device']!r}. Ray gives each worker its "
@@ -56,26 +57,30 @@ def checked_options(given: Mapping[str, Any]) -> dict[str, Any]:
         if found["device"] == "cpu":
             raise Error('TensorRT needs a GPU, but the CPU was asked for. Use device="cuda", or backend="native".')
         found["device"] = "cuda"
-    return found | {"calibration": options.as_calibration(found.get("calibration"), found["precision"])}
+    return found | {"calibration": settings.calibration}
+
+
+def _settings(load_options: Mapping[str, Any]) -> Settings:
+    """For the CPU, whichever device will run the model."""
+    names = ("precision", "backend", "shapes", "keep_fp32", "calibration")
+    return choose_settings("cpu", **{name: load_options[name] for name in names if name in load_options})
 
 
 def outline_of(path: str | os.PathLike[str], load_options: Mapping[str, Any]) -> Outline:
     """Raises for a model, or for `checked_options`, that no device could load."""
     if load_options["backend"] == "onnxruntime":  # Only it knows what it takes.
         load(path, **{**load_options, "device": "cpu"})
-    model = read_model(path)
-    options.check_layer_names(options.as_layer_names(load_options.get("keep_fp32", ())), model)
-    options.check_quantized(model, load_options["precision"], load_options["calibration"])
-    inputs, outputs = (tuple(map(declared_spec, values)) for values in (model.graph.inputs, model.graph.outputs))
-    try:
-        settings = options.Settings(calibration=load_options["calibration"])
-        graph = optimize_with(model, settings, "fp32", for_gpu=False)
+    imported, settings = read_model(path), replace(_settings(load_options), backend="native")
+    settings.check_against(imported.graph)
+    inputs, outputs = imported.inputs, imported.outputs
+    try:  # The workers say which layers were folded away, since that depends on their device.
+        lowered = lower(imported, replace(settings, fp32_layers=frozenset()))
     except Error:
         if load_options["backend"] != "onnxruntime":
             raise
         unknown = dict.fromkeys(spec.name for spec in inputs), dict.fromkeys(spec.name for spec in outputs)
         return Outline(inputs, outputs, *unknown, "it has ops that only ONNX Runtime knows")
-    outputs = tuple(map(inferred_spec, outputs, graph.outputs))
+    graph, outputs = lowered.graph, lowered.outputs
     shapes = [facts(value).shape for value in graph.inputs]
     symbols = {symbol.dim: symbol for shape in shapes for symbol in symbols_in(shape or ())}
     input_sizes = {
@@ -94,6 +99,4 @@ def outline_of(path: str | os.PathLike[str], load_options: Mapping[str, Any]) ->
     names: dict[object, str] = {value: spec.name for spec, value in zip(inputs, graph.inputs, strict=True)}
     for symbol in symbols.values():
         symbol.source = names[symbol.source]
-    for profile in options.as_profiles(load_options.get("shapes")):
-        outline.signature().check_profile(profile)
     return outline

@@ -12,14 +12,11 @@ import onnx
 import pytest
 
 import gpurt
-from gpurt.backends import cuda as cuda_backend
 from gpurt.cli import main
-from gpurt.frontends import read_model
-from gpurt.passes import optimize
 from gpurt.plan import report
 from tests.comparison import assert_matches, cosine, reference_session
 from tests.nvrtc import assert_compiles
-from tests.planning import H100
+from tests.planning import plan_for_h100
 from tests.real_models.test_resnet import resnet50
 from tests.tools.calibration.networks import images, linear, quantizers, saved, small_resnet
 
@@ -145,8 +142,7 @@ def test_bad_samples_are_named(net, tmp_path, capsys):
 def test_every_convolution_of_resnet_50_is_one_launch_that_writes_no_more_than_16_bits(tmp_path):
     path, builder = saved(resnet50, tmp_path)
     table = gpurt.calibrate(path, [builder.feeds({"n": 1, "h": 32, "w": 32})], "minmax")
-    graph = optimize(read_model(path), for_gpu=True, half_type=np.dtype(np.float16), calibration=table)
-    (segment,) = cuda_backend.make_plan(graph, H100).steps
+    (segment,) = plan_for_h100(path, "int8", calibration=table).steps
     launches = [launch for launch in segment.launches if not launch.is_alternative]
     assert len(launches) == 58  # One more than in fp16, before the classifier.
     written = [re.search(r"(.*)\* out;", each.kernel.definitions)[1].strip() for each in launches[3:55]]

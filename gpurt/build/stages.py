@@ -1,0 +1,66 @@
+"""A type for each stage of a build. Each step takes one and gives the next, so none can be skipped or repeated.
+
+ModelFiles ─ read ─▶ Imported ─ lower ─▶ Lowered ─ assemble ─▶ Built
+                       Stored ─ lower ─▶ Lowered, with no rewrite
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+
+from gpurt.build.settings import Settings
+from gpurt.graph.facts import facts
+from gpurt.passes.goal import Goal
+from gpurt.plan.steps import Plan
+from gpurt.runtime.executors import Executor
+from gpurt.runtime.inputs import Signature
+from gpurt.support.specs import Spec
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """A model on disk, not yet read."""
+
+    program: Path
+    parameters: str = ""  # Paddle's weights, if the user named their file.
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A graph that has been through the passes. Only `lower` makes one."""
+
+    model: ir.Model
+    inputs: tuple[Spec, ...]
+    outputs: tuple[Spec, ...]
+    settings: Settings
+    goal: Goal
+
+    @property
+    def graph(self) -> ir.Graph:
+        return self.model.graph
+
+    def signature(self) -> Signature:
+        return Signature(self.inputs, [facts(value).shape for value in self.graph.inputs])
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A lowered graph, read back from the cache or from a pickle."""
+
+    model: ir.Model
+    inputs: tuple[Spec, ...]
+    outputs: tuple[Spec, ...]
+
+
+@dataclass(frozen=True)
+class Built:
+    """A model that is ready to run. ONNX Runtime holds its own copy of the weights, so it keeps no graph or plan."""
+
+    settings: Settings
+    inputs: tuple[Spec, ...]
+    outputs: tuple[Spec, ...]
+    signature: Signature
+    executor: Executor
+    lowered: Lowered | None
+    plan: Plan | None
