@@ -36,8 +36,8 @@ def _row(name: str, thing: Any) -> str:
 
 def api() -> Iterator[str]:
     yield from ("# API", "", MARK, "")
-    yield "These names are kept in every later release. `help()` says more of each. Those of `gpurt.inference` are in"
-    yield "[Moving from Paddle Inference](../how-to/move-from-paddle-inference.md#every-name)."
+    yield "Every later release keeps these names. `help()` says more about each."
+    yield "[`gpurt.inference`](paddle-inference.md) has a page of its own."
     for module in map(importlib.import_module, MODULES):
         yield from ("", f"## `{module.__name__}`", "", "| Name | What it is |", "|---|---|")
         for name in sorted(module.__all__, key=lambda name: (name[0].isupper(), name)):
@@ -53,22 +53,22 @@ def ops() -> Iterator[str]:
     rewritten = {*_REWRITES, *DRAWN, "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}
     groups = {
         "It needs no kernel": NO_KERNEL_NEEDED,
-        "As part of a generated kernel, fused with its neighbours": set(EXPRESSIONS),
-        "In a kernel of its own, or as a view": set(all_launchers()),
-        "As the ops that it is rewritten to": rewritten,
-        "Its bodies do, while the host decides": CONTROL_FLOW,
+        "Yes, fused with its neighbours into one kernel": set(EXPRESSIONS),
+        "Yes, in its own kernel or as a view": set(all_launchers()),
+        "Yes, after it is rewritten to other ops": rewritten,
+        "Its body does. The host controls the flow": CONTROL_FLOW,
         "No: NumPy runs it on the host": own,
     }
     yield from ("# ONNX's ops", "", MARK, "")
-    yield "On the CPU, all but the last row are gpurt's own NumPy functions. A kernel declines some types and"
-    yield "attributes, and NumPy then runs that node on the host: `gpurt inspect` says which and why."
-    yield "[Models](model-files.md#supported-ops) lists Paddle's ops, and [ONNX in full](onnx.md) ONNX Runtime's own.\n"
+    yield "gpurt has a NumPy function for every op here, except those in the last row. If a kernel does not support"
+    yield "a node's types or attributes, NumPy runs that node on the host. `gpurt inspect` says which and why."
+    yield "Other pages list [Paddle's ops](paddle.md) and [ONNX Runtime's own ops](onnx.md#onnx-runtimes-own-ops).\n"
     yield from ("| Does it run on the GPU? | Ops |", "|---|---|")
     left = set(own)
     for title, names in groups.items():
         yield f"| {title} | {', '.join(f'`{name}`' for name in sorted(names & left))} |"
         left -= names
-    yield "| No: `onnx.reference` runs it on the host, if it can | All other standard ops |"
+    yield "| No: `onnx.reference` runs it slowly on the host, if it can | All other standard ops |"
 
 
 def pages() -> dict[Path, str]:

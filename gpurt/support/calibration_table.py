@@ -1,4 +1,4 @@
-"""The ranges that calibration found, and their file. docs/how-to/quantise-to-int8.md describes the format."""
+"""The ranges that calibration found, and their file. docs/reference/stored-formats.md describes the format."""
 
 import json
 import os

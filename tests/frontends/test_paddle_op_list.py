@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpurt.frontends.paddle.lowering.registry import LOWERINGS
 
-MANUAL = Path(__file__).parents[2] / "docs/reference/model-files.md"
+MANUAL = Path(__file__).parents[2] / "docs/reference/paddle.md"
 HEADER = "| Family | Ops |\n|---|---|\n"
 # The PIR reader's own names for what is part of the format, and no op of Paddle's.
 STRUCTURE = {"builtin_slice", "builtin_split", "combine", "unstored_parameter"}

@@ -19,6 +19,7 @@ from gpurt.cli import main
 from gpurt.graph.shape_rules import RULES
 from gpurt.kernels_cuda.launch.catalogue import all_launchers
 from gpurt.numpy_ops.registry import OPERATORS
+from gpurt.support import environment
 from tests.cases.builder import Builder
 from tests.comparison import assert_matches, cosine, reference_session
 from tests.frontends.mock_hub import MockHub
@@ -26,8 +27,8 @@ from tests.trt.conftest import full, install, private_engine_cache  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.stem: path for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]}
-# The pages for contributors have tests of their own.
-USER_PAGES = [page for page in PAGES if page not in ("architecture", "CONTRIBUTING")]
+# The tutorial's blocks depend on each other, so one test follows it. The pages for contributors have their own tests.
+USER_PAGES = [page for page in PAGES if page not in ("tutorial", "architecture", "CONTRIBUTING")]
 IMAGE = np.random.default_rng(0).standard_normal((1, 3, 8, 8), np.float32)
 
 
@@ -41,18 +42,31 @@ def run_python(page, /, **names):
     return names
 
 
+def commands_in(block):
+    for name, value in re.findall(r"^(\w+)=(\S+)$", block, re.MULTILINE):
+        block = block.replace(f"${name}", value)
+    words = (shlex.split(line, comments=True) for line in block.replace("\\\n", "").splitlines())
+    return [each[1:] for each in words if each[:1] == ["gpurt"] and each[1] not in ("serve", "doctor")]
+
+
 def commands(page):
-    for block in blocks(page, "sh"):
-        for name, value in re.findall(r"^(\w+)=(\S+)$", block, re.MULTILINE):
-            block = block.replace(f"${name}", value)
-        words = (shlex.split(line, comments=True) for line in block.replace("\\\n", "").splitlines())
-        yield from (each[1:] for each in words if each[:1] == ["gpurt"] and each[1] not in ("serve", "doctor"))
+    return [arguments for block in blocks(page, "sh") for arguments in commands_in(block)]
+
+
+def exit_status(arguments):
+    with pytest.raises(SystemExit) as exit:
+        main(arguments)
+    return exit.value.code
 
 
 def succeed(arguments):
-    with pytest.raises(SystemExit) as exit:
-        main(arguments)
-    assert exit.value.code == 0, shlex.join(arguments)
+    assert exit_status(arguments) == 0, shlex.join(arguments)
+
+
+def worded_lines(text):
+    """Without their numbers, which vary with the machine and with how Pillow draws text."""
+    lines = (" ".join(re.sub(r"\d[\d.,]*(e[-+]\d+)?", "#", line).split()) for line in text.splitlines())
+    return [line for line in lines if re.search("[A-Za-z]", line)]
 
 
 def save(g, outputs, path="model.onnx", **names):
@@ -99,7 +113,23 @@ def test_every_page_with_code_is_run(page):
         compile(block, str(PAGES[page]), "exec")
     assert len(blocks(page, "python")) == 3, "tests/ray/two_nodes.py runs each by name."
     if os.environ.get("GPURT_TEST_CLUSTER") != "1":
-        pytest.skip("its code is only parsed; set GPURT_TEST_CLUSTER=1 for tests/serving to run it")
+        pytest.skip("its code is only parsed; set GPURT_TEST_CLUSTER=1 for tests/ray to run it")
+
+
+def test_pages_have_distinct_names():
+    assert set(ROOT.glob("docs/**/*.md")) <= set(PAGES.values()), "A page hides another of its name from these tests."
+
+
+@pytest.mark.parametrize("page", USER_PAGES)
+def test_named_paths_exist(page):
+    pattern = r"(?<![\w/.])(?:bench|docs|examples|gpurt|kernels_cuda|tests|trt)/[\w/.*-]*[\w/]"
+    for path in re.findall(pattern, PAGES[page].read_text()):
+        assert any(ROOT.glob(path)), path
+
+
+def test_every_environment_variable_is_listed():
+    variables = set(re.findall(r"GPURT_\w+", Path(environment.__file__).read_text()))
+    assert variables == set(re.findall(r"GPURT_\w+", PAGES["environment"].read_text()))
 
 
 def test_links_lead_somewhere():
@@ -120,11 +150,7 @@ def test_generated_pages_are_current():
 
 @pytest.mark.parametrize(
     "page",
-    [
-        pytest.param(page, marks=[pytest.mark.network] * (page == "README"))
-        for page in USER_PAGES
-        if any(commands(page))
-    ],
+    [pytest.param(page, marks=[pytest.mark.network] * (page == "README")) for page in USER_PAGES if commands(page)],
 )
 def test_commands(page):
     for arguments in commands(page):
@@ -133,12 +159,29 @@ def test_commands(page):
         assert all(Path(name).exists() for name in written)
 
 
+def test_tutorial(capsys):
+    """Follows it from top to bottom. Each `text` block must be in what the block before it printed."""
+    Path("examples").symlink_to(ROOT / "examples")
+    names, printed = {}, []
+    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", PAGES["tutorial"].read_text(), re.MULTILINE | re.DOTALL):
+        if language == "text":
+            assert [line for line in worded_lines(block) if line not in printed] == []
+        elif language == "python":
+            exec(compile(block, str(PAGES["tutorial"]), "exec"), names)
+        else:
+            for arguments in commands_in(block):
+                assert exit_status(arguments) == (3 if "# Exit status 3" in block else 0), block
+        printed = worded_lines(capsys.readouterr().out)
+
+
 def test_readme(expected):
     assert_matches(run_python("README", x=IMAGE)["y"], expected, "fp16")
 
 
-def test_usage(expected):
-    assert_matches(run_python("run-a-model", x=IMAGE)["outputs"]["scores"], expected, "fp16")
+def test_run_a_model(expected):
+    names = run_python("run-a-model", x=IMAGE)
+    for scores in (names["outputs"]["scores"], names["scores"], names["model"](IMAGE)):
+        assert_matches(scores, expected, "fp16")
 
 
 def test_onnxruntime(expected, monkeypatch):
@@ -151,7 +194,7 @@ def test_onnx(expected, cuda):
     assert_matches(run_python("onnx", model_proto=onnx.load("model.onnx"), x=IMAGE)["outputs"][0], expected)
 
 
-def test_precision(expected):
+def test_int8(expected):
     model = run_python("quantise-to-int8", gpurt=gpurt, samples=[IMAGE])["model"]
     assert model.precision == "int8" and cosine(model(IMAGE), expected) > 0.999
 
@@ -160,12 +203,12 @@ def test_tensorrt(full):  # noqa: F811
     assert "x TensorRT engine" in run_python("use-tensorrt")["model"].explain()
 
 
-def test_cli(expected):
+def test_command(expected):
     succeed(next(arguments for arguments in commands("command") if arguments[0] == "run"))
     assert_matches(run_python("command", numpy=np)["scores"], expected)
 
 
-def test_models(exports, tmp_path, monkeypatch):
+def test_model_files(exports, tmp_path, monkeypatch):
     shutil.copytree(exports["desc"] / "recognizer", "ocr")
     shutil.copytree(exports["pir"] / "layer", "saved")
     for old, new in (("__model__", "inference.pdmodel"), ("__params__", "inference.pdiparams")):
