@@ -6,7 +6,7 @@ from gpurt.graph.dims import Dim, at_most, product, round_up, static
 from gpurt.graph.facts import Operation
 from gpurt.graph.geometry.windows import Window, windows
 from gpurt.kernels_cuda.conv import depthwise
-from gpurt.kernels_cuda.conv.sliding import epilogue_with_bias, reads_own_pixel, window_arguments, window_config
+from gpurt.kernels_cuda.conv.window import epilogue_with_bias, reads_own_pixel, window_arguments, window_config
 from gpurt.kernels_cuda.elementwise.elementwise import copy
 from gpurt.kernels_cuda.elementwise.epilogue import Writer, make_writer
 from gpurt.kernels_cuda.gemm.matmul import multiply

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpurt.graph.dims import ceil_div, less, static
 from gpurt.graph.geometry.windows import Window
-from gpurt.kernels_cuda.conv.sliding import window_arguments, window_config
+from gpurt.kernels_cuda.conv.window import window_arguments, window_config
 from gpurt.kernels_cuda.elementwise.epilogue import make_writer
 from gpurt.kernels_cuda.elementwise.formula import Formula
 from gpurt.kernels_cuda.gemm.tiles import chunk_elements

@@ -8,12 +8,12 @@ from gpurt.graph.geometry.windows import windows
 from gpurt.kernels_cuda.conv.convolution import input_image
 from gpurt.kernels_cuda.conv.separable_tiles import Tile
 from gpurt.kernels_cuda.conv.separable_weights import Layers
-from gpurt.kernels_cuda.conv.sliding import epilogue_with_bias, reads_own_pixel, window_arguments, window_config
+from gpurt.kernels_cuda.conv.window import epilogue_with_bias, reads_own_pixel, window_arguments, window_config
 from gpurt.kernels_cuda.elementwise.epilogue import make_writer
 from gpurt.kernels_cuda.gemm.tiles import RUN
 from gpurt.kernels_cuda.launch.launcher import TypeName, kernel
 from gpurt.kernels_cuda.launch.site import Site
-from gpurt.kernels_cuda.launch.team import WARP
+from gpurt.kernels_cuda.launch.thread_group import WARP
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import TO_CHANNELS_LAST, Tensor
 

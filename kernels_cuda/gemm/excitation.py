@@ -5,13 +5,13 @@ import numpy as np
 from gpurt.graph.dims import static
 from gpurt.graph.facts import Operation
 from gpurt.graph.geometry.windows import windows
-from gpurt.kernels_cuda.conv.sliding import epilogue_with_bias
+from gpurt.kernels_cuda.conv.window import epilogue_with_bias
 from gpurt.kernels_cuda.elementwise.epilogue import make_writer
 from gpurt.kernels_cuda.gemm.matmul import packed_rows
 from gpurt.kernels_cuda.gemm.tiles import chunk_elements
 from gpurt.kernels_cuda.launch.launcher import C_TYPES, TypeName, kernel
 from gpurt.kernels_cuda.launch.site import Site
-from gpurt.kernels_cuda.launch.team import WARP, power_of_two
+from gpurt.kernels_cuda.launch.thread_group import WARP, power_of_two
 from gpurt.plan.steps import Argument, Launch
 from gpurt.plan.tensors import TO_CHANNELS_LAST
 

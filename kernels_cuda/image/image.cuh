@@ -1,6 +1,6 @@
 // For kernels in which a thread makes one run of an output pixel from a few input pixels (see image.py).
 #pragma once
-#include "walk.cuh"
+#include "indexer.cuh"
 
 // A run is `lanes` channels in channels-last layout. In any other it is one element, so that a warp covers a line.
 template <class Config> struct Image {

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from gpurt.graph.dims import ceil_div, divides, static
 from gpurt.kernels_cuda.elementwise.epilogue import make_writer
+from gpurt.kernels_cuda.launch.indexer import VECTOR_BYTES
 from gpurt.kernels_cuda.launch.launcher import TypeName, kernel
 from gpurt.kernels_cuda.launch.site import Site
-from gpurt.kernels_cuda.launch.walk import VECTOR_BYTES
 from gpurt.plan.steps import Argument, Launch
 from gpurt.plan.tensors import CHANNEL_MULTIPLE, TO_CHANNELS_LAST, Tensor
 

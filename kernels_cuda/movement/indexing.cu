@@ -1,5 +1,5 @@
 // Gather and scatter in all their forms. Elements are moved as plain words of their size.
-#include "walk.cuh"
+#include "indexer.cuh"
 
 // The `Depth` axes of the data that a tuple of indices chooses along.
 template <class Index, int Depth> struct Lookup {

@@ -7,9 +7,9 @@ import numpy as np
 from gpurt.graph.dims import Dim, Shape, ceil_div, static
 from gpurt.graph.facts import Operation
 from gpurt.kernels_cuda.elementwise.elementwise import copy
+from gpurt.kernels_cuda.launch.indexer import Walk
 from gpurt.kernels_cuda.launch.launcher import kernel, launcher
 from gpurt.kernels_cuda.launch.site import Site
-from gpurt.kernels_cuda.launch.walk import Walk
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import Tensor
 

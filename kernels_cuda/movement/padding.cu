@@ -1,4 +1,4 @@
-#include "walk.cuh"
+#include "indexer.cuh"
 
 enum Mode { constant, edge, reflect, wrap };  // In the order of the table in padding.py.
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from gpurt.graph.dims import Dim, ceil_div, maximum, product, static
 from gpurt.graph.facts import Operation
+from gpurt.kernels_cuda.launch.indexer import widest_lanes
 from gpurt.kernels_cuda.launch.launcher import kernel, launcher
 from gpurt.kernels_cuda.launch.site import Site
-from gpurt.kernels_cuda.launch.walk import widest_lanes
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import TO_CHANNELS_LAST
 

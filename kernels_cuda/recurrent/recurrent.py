@@ -13,7 +13,7 @@ from gpurt.kernels_cuda.gemm.matmul import multiply
 from gpurt.kernels_cuda.gemm.tiles import RUN
 from gpurt.kernels_cuda.launch.launcher import can_arrange, kernel, launcher, needs_floats
 from gpurt.kernels_cuda.launch.site import Site
-from gpurt.kernels_cuda.launch.team import MAX_THREADS, WARP
+from gpurt.kernels_cuda.launch.thread_group import MAX_THREADS, WARP
 from gpurt.plan.steps import Argument, Launch
 from gpurt.plan.tensors import Tensor
 

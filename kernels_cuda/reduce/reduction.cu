@@ -1,7 +1,7 @@
 // Reductions over any axes of a strided tensor. Results do not depend on the order in which blocks run.
 #include "reducers.cuh"
-#include "team.cuh"
-#include "walk.cuh"
+#include "thread_group.cuh"
+#include "indexer.cuh"
 
 // Whether this block is the last of its column of the grid to get here. If so, it sees all that the others wrote.
 __device__ __forceinline__ bool arrives_last(u32* arrivals) {

@@ -9,10 +9,10 @@ from gpurt.graph.dims import Dim, at_most, less, maximum, minimum, static
 from gpurt.graph.facts import BOOL, FLOAT32, FLOATS, Operation
 from gpurt.graph.shape_rules.reductions import REDUCTIONS, reduced_axes
 from gpurt.kernels_cuda.elementwise.epilogue import storage_order
+from gpurt.kernels_cuda.launch.indexer import Walk
 from gpurt.kernels_cuda.launch.launcher import C_TYPES, TypeName, kernel, launcher, literal
 from gpurt.kernels_cuda.launch.site import Site
-from gpurt.kernels_cuda.launch.team import WARP, Team, power_of_two
-from gpurt.kernels_cuda.launch.walk import Walk
+from gpurt.kernels_cuda.launch.thread_group import WARP, Team, power_of_two
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import Tensor
 

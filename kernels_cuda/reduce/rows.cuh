@@ -1,7 +1,7 @@
 // A row that a team reads once, keeps in registers for several passes, and writes through a writer (see rows.py).
 #pragma once
-#include "team.cuh"
-#include "walk.cuh"
+#include "thread_group.cuh"
+#include "indexer.cuh"
 
 template <class Config> struct Rows {
     const typename Config::T* data;

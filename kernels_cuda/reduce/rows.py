@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from gpurt.graph.dims import Dim, at_most, less
 from gpurt.kernels_cuda.elementwise.epilogue import make_writer, storage_order
 from gpurt.kernels_cuda.elementwise.formula import Formula
+from gpurt.kernels_cuda.launch.indexer import Walk, widest_lanes
 from gpurt.kernels_cuda.launch.launcher import TypeName, kernel
-from gpurt.kernels_cuda.launch.team import MAX_THREADS, WARP, Team, power_of_two
-from gpurt.kernels_cuda.launch.walk import Walk, widest_lanes
+from gpurt.kernels_cuda.launch.thread_group import MAX_THREADS, WARP, Team, power_of_two
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import Tensor
 

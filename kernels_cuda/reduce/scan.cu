@@ -1,4 +1,4 @@
-#include "walk.cuh"
+#include "indexer.cuh"
 
 // The sum of `value` over the threads before this one. `total` gets the sum over the whole block.
 template <int Threads, class Number> __device__ __forceinline__ Number sum_before(Number value, Number& total) {

@@ -2,9 +2,9 @@
 
 from gpurt.graph.dims import bounds, ceil_div
 from gpurt.graph.facts import FLOATS, Operation
+from gpurt.kernels_cuda.launch.indexer import Walk
 from gpurt.kernels_cuda.launch.launcher import TypeName, kernel, launcher
 from gpurt.kernels_cuda.launch.site import Site
-from gpurt.kernels_cuda.launch.walk import Walk
 from gpurt.plan.steps import Launch
 
 _THREADS = 128

@@ -1,5 +1,5 @@
 // A block takes a row: it finds the k-th key a byte at a time, collects the keys up to it, and sorts only those.
-#include "walk.cuh"
+#include "indexer.cuh"
 
 // The lowest key is the best element. Its low word is the position, so no two are equal and the first of equal
 // values wins. NaN comes last, as in NumPy.

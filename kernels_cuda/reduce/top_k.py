@@ -4,10 +4,10 @@ import numpy as np
 
 from gpurt.graph.dims import bounds, less
 from gpurt.graph.facts import FLOATS, Operation
+from gpurt.kernels_cuda.launch.indexer import Walk
 from gpurt.kernels_cuda.launch.launcher import kernel, launcher
 from gpurt.kernels_cuda.launch.site import Site
-from gpurt.kernels_cuda.launch.team import MAX_THREADS, WARP, power_of_two
-from gpurt.kernels_cuda.launch.walk import Walk
+from gpurt.kernels_cuda.launch.thread_group import MAX_THREADS, WARP, power_of_two
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import dense_strides
 

@@ -1,5 +1,5 @@
 // Small correct kernels, for testing the seam and the shared headers.
-#include "team.cuh"
+#include "thread_group.cuh"
 
 template <class Config> __global__ void __launch_bounds__(256) add(float* out, const float* in, i64 amount, i64 count) {
     const i64 i = i64(blockIdx.x) * blockDim.x + threadIdx.x;

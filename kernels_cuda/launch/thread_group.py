@@ -1,4 +1,4 @@
-"""The threads that work together on one row or one sum (see team.cuh)."""
+"""The threads that work together on one row or one sum (see thread_group.cuh)."""
 
 from dataclasses import dataclass
 

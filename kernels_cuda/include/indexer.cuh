@@ -1,4 +1,4 @@
-// Turns a flat index into offsets in strided tensors (see walk.py).
+// Turns a flat index into offsets in strided tensors (see indexer.py).
 #pragma once
 #include "epilogue.cuh"
 

@@ -1,4 +1,4 @@
-"""Axes that a kernel steps through by a flat index, with their strides in one or more tensors (see walk.cuh)."""
+"""Axes that a kernel steps through by a flat index, with their strides in one or more tensors (see indexer.cuh)."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-// The threads that work together on one row or one sum (see team.py).
+// The threads that work together on one row or one sum (see thread_group.py).
 #pragma once
 #include "common.cuh"
 
