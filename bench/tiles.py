@@ -19,7 +19,7 @@ from gpurt.build.lower import lower
 from gpurt.build.settings import Settings
 from gpurt.device import Device, open_device
 from gpurt.graph.dims import maximum, minimum
-from gpurt.kernels_cuda.gemm import tiles as product
+from gpurt.kernels_cuda.gemm import tiles
 from gpurt.kernels_cuda.gemm.tiles import Tile
 from gpurt.kernels_cuda.launch.site import Target
 from gpurt.tools.profiling.peaks import Peaks
@@ -29,7 +29,7 @@ from tests.cases.builder import Builder
 
 @dataclass(frozen=True)
 class Layer:
-    """A convolution with a bias and a ReLU. One of window 1 runs as a matrix product."""
+    """A convolution with a bias and a ReLU. One of window 1 runs as a plain GEMM."""
 
     channels: int
     filters: int
@@ -77,12 +77,12 @@ HOPPER_CANDIDATES = [
 def _forced(candidate: Candidate | None) -> Iterator[None]:
     """None leaves the choice to gpurt."""
 
-    def choose(problem: product.Product, target: Target, steps: int) -> list[tuple[Tile, Any, Any]]:
+    def choose(problem: tiles.GemmProblem, target: Target, k_blocks: int) -> list[tuple[Tile, Any, Any]]:
         assert candidate is not None
         spare = target.multiprocessors // maximum(candidate.tile.count(problem), 1)
-        return [(candidate.tile, 1, maximum(minimum(spare, min(steps, candidate.most_splits)), 1))]
+        return [(candidate.tile, 1, maximum(minimum(spare, min(k_blocks, candidate.most_splits)), 1))]
 
-    with mock.patch.object(product, "choose_tiles", choose) if candidate else nullcontext():
+    with mock.patch.object(tiles, "choose_tiles", choose) if candidate else nullcontext():
         yield
 
 

@@ -9,12 +9,13 @@ from gpurt.backends.cpu import host_step
 from gpurt.backends.fusion import Group, find_concatenations, find_groups, make_launches
 from gpurt.backends.offload import Offload, dense_before_engines, engine_call
 from gpurt.backends.placement import Where, place_nodes
-from gpurt.backends.separable_blocks import Block, find_blocks, fuse
+from gpurt.backends.separable_blocks import SeparableBlock, find_blocks, fuse
 from gpurt.graph.collector import no_full_collections
 from gpurt.graph.facts import requirements, symbols_of
 from gpurt.graph.faults import attempting
 from gpurt.kernels_cuda.launch.site import Scope, Storage, Target
 from gpurt.plan.steps import Plan, Segment, SizesStep, Step, Task
+from gpurt.plan.tensors import Lifetime
 from gpurt.support.experiments import Experiment
 
 
@@ -41,8 +42,8 @@ def make_partial_plan(
     return Plan(list(graph.inputs), list(results), _Planner(target, storage).steps(graph, order, results))
 
 
-def _credit_copies(segment: Segment, start: int, nodes: Sequence[ir.Node]) -> None:
-    """Says for whom the launches from `start` on rearrange data."""
+def _attribute_copies(segment: Segment, start: int, nodes: Sequence[ir.Node]) -> None:
+    """Marks the launches from `start` on as copies that are made for these nodes."""
     segment.launches[start:] = [
         replace(launch, task=Task(nodes, launch.label, launch.tensors)) for launch in segment.launches[start:]
     ]
@@ -55,8 +56,8 @@ class _Planner:
         self._target, self._storage = target, storage
         self._scope = Scope(target, storage)
         self._steps: list[Step] = []
-        self._homes: dict[ir.Value, Scope] = {}  # Where each kernel's result was made.
-        self._unmade: set[ir.Value] = set()  # Shape arithmetic that no step has needed as an array so far.
+        self._scope_of: dict[ir.Value, Scope] = {}  # The scope in which each kernel's result was made.
+        self._pending_sizes: set[ir.Value] = set()  # Shape arithmetic that no step has needed as an array so far.
 
     def plan(self, graph: ir.Graph, outer: Sequence[ir.Value]) -> Plan:
         return Plan([*graph.inputs, *outer], list(graph.outputs), self.steps(graph, list(graph), graph.outputs))
@@ -80,7 +81,7 @@ class _Planner:
                     self._add_engine_call(taken[node])
             elif where is Where.SIZES:
                 self._scope.segment.requirements += requirements(node)
-                self._unmade.update(node.outputs)
+                self._pending_sizes.update(node.outputs)
             elif where is Where.HOST:
                 self._add_host_step(node, reason)
             elif node in blocks:
@@ -103,7 +104,7 @@ class _Planner:
         for value in needed:
             self._provide(value)
         # A body's kernels trust sizes that only the requirements so far make true.
-        if step.bodies or any(self._homes.get(value) is self._scope for value in needed):
+        if step.bodies or any(self._scope_of.get(value) is self._scope for value in needed):
             self._close_segment()
         self._steps.append(step)
 
@@ -111,19 +112,19 @@ class _Planner:
         scope, start = self._scope, len(self._scope.segment.launches)
         launches = make_launches(group, scope)
         label = " + ".join(node.op_type for node in group.nodes)
-        _credit_copies(scope.segment, start, group.nodes)
+        _attribute_copies(scope.segment, start, group.nodes)
         task = Task(group.nodes, label)
         scope.segment.launches += [replace(launch, label=launch.label or label, task=task) for launch in launches]
         scope.segment.nodes += group.nodes
         scope.segment.requirements += [need for node in group.nodes for need in requirements(node)]
         results = [value for value in group.nodes[-1].outputs if scope.holds(value)]
-        self._homes |= dict.fromkeys(results, scope)
+        self._scope_of |= dict.fromkeys(results, scope)
         if deciding := [value for value in results if symbols_of(value)]:  # Later sizes depend on their elements.
             for value in deciding:
                 self._provide(value)
             self._close_segment()
 
-    def _add_block(self, block: Block) -> None:
+    def _add_block(self, block: SeparableBlock) -> None:
         scope, start = self._scope, len(self._scope.segment.launches)
         for group in block.groups:
             self._add_kernel(group)
@@ -137,25 +138,26 @@ class _Planner:
     def _add_engine_call(self, offload: Offload) -> None:
         segment, start = self._scope.segment, len(self._scope.segment.launches)
         call = engine_call(offload, self._scope)
-        _credit_copies(segment, start, offload.nodes[:1])
+        _attribute_copies(segment, start, offload.nodes[:1])
         segment.engine_calls.append(replace(call, task=Task(offload.nodes, offload.label)))
         segment.nodes += offload.nodes
         segment.requirements += [need for node in offload.nodes for need in requirements(node)]
-        self._homes |= dict.fromkeys(offload.outputs, self._scope)
+        self._scope_of |= dict.fromkeys(offload.outputs, self._scope)
 
     def _provide(self, value: ir.Value) -> None:
         """Makes sure that the value exists as an array for the steps from here on."""
-        if value in self._unmade:
-            self._unmade.remove(value)
+        if value in self._pending_sizes:
+            self._pending_sizes.remove(value)
             self._steps.append(SizesStep(value))
-        elif (home := self._homes.get(value)) is not None:
-            start, maker = len(home.segment.launches), value.producer()
-            home.segment.outputs[value] = home.in_layout(home.tensor(value), channels_last=False)
-            _credit_copies(home.segment, start, [] if maker is None else [maker])
+        elif (scope := self._scope_of.get(value)) is not None:
+            start, maker = len(scope.segment.launches), value.producer()
+            scope.segment.outputs[value] = scope.in_layout(scope.tensor(value), channels_last=False)
+            _attribute_copies(scope.segment, start, [] if maker is None else [maker])
 
     def _close_segment(self) -> None:
         segment = self._scope.segment
-        segment.note_homes(self._scope.tensors)
+        buffers = {value: tensor.buffer for value, tensor in self._scope.tensors.items()}
+        segment.buffer_of = {value: buffer for value, buffer in buffers.items() if buffer.lifetime is Lifetime.CALL}
         for value in segment.inputs:
             self._provide(value)
         if segment.nodes or segment.requirements:

@@ -27,11 +27,11 @@ _KEEP_ROWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast")
 
 @dataclass(eq=False)
 class Group:
-    """Only the last node's result reaches memory, so the whole group runs in that node's turn."""
+    """The nodes of one kernel. Only the last one's result reaches memory, so all run where that node would."""
 
-    chain: list[ir.Node] = field(default_factory=list)
-    anchor: ir.Node | None = None
-    feeder: "Group | None" = None  # The first product of squeeze-and-excite, where the anchor is the second.
+    chain: list[ir.Node] = field(default_factory=list)  # The elementwise nodes, which become the epilogue.
+    anchor: ir.Node | None = None  # The node whose kernel it is. An elementwise kernel has none.
+    feeder: "Group | None" = None  # The first GEMV of squeeze-and-excite, where the anchor is the second.
     concat: ir.Node | None = None  # The result may be written straight into its slice of this node's.
 
     @property
@@ -52,7 +52,7 @@ def find_groups(
     for node in reversed(kernel_nodes):
         group = None if node.outputs[0] in kept else _group_of_users(node, groups, idle)
         if group is not None and group.anchor is not None and scales_integer_sums(node):
-            group = None  # It is an epilogue of its own, or 32-bit sums would go to memory.
+            group = None  # It belongs in the integer GEMM's epilogue, or 32-bit sums would go to memory.
         if node.op_type in expressions.EXPRESSIONS:
             fits = group is not None and sum(len(each.inputs) for each in (node, *group.chain)) <= _MOST_INPUTS
             group = group if group is not None and fits else Group()
@@ -78,7 +78,7 @@ def only_reader(value: ir.Value, idle: Container[ir.Node], kept: Container[ir.Va
 def _second_of_excitation(
     node: ir.Node, groups: Mapping[ir.Node, Group], idle: Container[ir.Node], kept: Container[ir.Value]
 ) -> Group | None:
-    """The group of a small product that alone reads this one's, which in turn reads a pooled image."""
+    """The group of squeeze-and-excite's second layer, if this node is the first: it reads a pooled image."""
     first = groups[node]
     if node is not first.anchor or not excitation.suits(Operation(node)):
         return None
@@ -126,7 +126,7 @@ def _group_of_users(node: ir.Node, groups: dict[ir.Node, Group], idle: Container
 
 
 def scales_integer_sums(node: ir.Node) -> bool:
-    """Whether it is a product of integers, or in the chain of elementwise ops after one."""
+    """Whether it is an integer GEMM, or in the chain of elementwise ops after one."""
     source: ir.Node | None = node
     for _ in range(_MOST_INPUTS):
         if source is None or source.op_type not in expressions.EXPRESSIONS or source.op_type == "DequantizeLinear":
@@ -155,7 +155,7 @@ def make_launches(group: Group, scope: Scope) -> list[Launch]:
     if group.feeder is not None:
         return [excitation.launch(make_site(group.feeder, scope), site)]
     if group.anchor is None:
-        return [compute(site.epilogue, site.output(strided=True))]
+        return [compute(site.formula, site.output(strided=True))]
     return list(all_launchers()[group.anchor.op_type].launches(site))
 
 

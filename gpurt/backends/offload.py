@@ -12,7 +12,7 @@ from gpurt.graph.edit import is_port, readers
 from gpurt.graph.facts import facts
 from gpurt.graph.shape_rules import ELEMENTWISE
 from gpurt.kernels_cuda.elementwise.elementwise import copy
-from gpurt.kernels_cuda.launch.site import Scope
+from gpurt.kernels_cuda.launch.site import Scope, new_tensor
 from gpurt.plan.arena import ALIGNMENT
 from gpurt.plan.steps import Engine, EngineCall
 from gpurt.plan.tensors import Tensor
@@ -32,9 +32,7 @@ def engine_call(offload: Offload, scope: Scope) -> EngineCall:
     """Gives the outputs their place in the scope. An input is copied only if it lies as no engine can read it."""
     tensors = [_readable(scope.tensor(value), scope) for value in offload.inputs]
     for value in offload.outputs:
-        known = facts(value)
-        assert known.dtype is not None and known.shape is not None
-        scope.tensors[value] = Tensor.new(known.dtype, known.shape)
+        scope.tensors[value] = new_tensor(facts(value))
         tensors.append(scope.tensors[value])
     tensors.append(Tensor.new(np.dtype(np.uint8), (offload.engine.scratch_bytes,)))
     sizes = [list(np.asarray(facts(value).content).ravel()) for value in offload.size_inputs]

@@ -16,9 +16,9 @@ _WEIGHTS = {
     "MatMulIntegerToFloat": ((1, 5),),
     "QAttention": ((1, 7),),
     "DynamicQuantizeLSTM": ((1, 9), (2, 11)),
-    "DequantizeLinear": ((0, 2),),  # Its optimiser turns this and a product into one of the above.
+    "DequantizeLinear": ((0, 2),),  # Its optimiser turns this and a GEMM into one of the above.
 }
-_PRODUCTS = ("Conv", "Gemm", "MatMul")
+_GEMMS = ("Conv", "Gemm", "MatMul")
 
 
 def make_gemms_exact(model: ir.Model, runtime: Any) -> None:
@@ -55,8 +55,8 @@ def _drop_if_unused(value: ir.Value) -> None:
 
 def _unsigned(node: ir.Node, index: int) -> np.ndarray:
     """128 more than the input. A zero point that is left out is 0."""
-    if (levels := _constant(node, index)) is not None:
-        return levels.numpy().view(np.uint8) ^ 128
+    if (signed := _constant(node, index)) is not None:
+        return signed.numpy().view(np.uint8) ^ 128
     scale = _constant(node, 1) if node.op_type == "DequantizeLinear" else None
     return np.full_like(0 if scale is None else scale.numpy(), 128, np.uint8)
 
@@ -75,7 +75,7 @@ def fusing_would_misread_scales(model: ir.Model) -> bool:
 
 def _channel_axes(weights: ir.Value, rank: int) -> Iterator[int]:
     for user, index in weights.uses():
-        if index == 1 and user.op_type in _PRODUCTS:
+        if index == 1 and user.op_type in _GEMMS:
             is_transposed = user.attributes.get_int("transB", 0) != 0
             yield 0 if user.op_type == "Conv" or is_transposed else rank - 1
 
@@ -91,7 +91,7 @@ def _has_signed_weights(node: ir.Node) -> bool:
     if node.op_type == "DequantizeLinear":
         if _constant(node, 1) is None:
             return False
-    elif _has_signed_data(node):  # Those products are exact, and some have no kernel for uint8 weights.
+    elif _has_signed_data(node):  # Those GEMMs are exact, and some have no kernel for uint8 weights.
         return False
     given = [at for pair in _WEIGHTS[node.op_type] for at in pair if at < len(node.inputs) and node.inputs[at]]
     return all((each := _constant(node, at)) is not None and each.dtype == ir.DataType.INT8 for at in given)
@@ -108,8 +108,8 @@ def _saturates(runtime: Any) -> bool:
     shape = (16, 16)
     data, weights = ir.val("data", ir.DataType.UINT8, shape), ir.val("weights", ir.DataType.INT8, shape)
     sums = ir.val("sums", ir.DataType.INT32, shape)
-    product = ir.node("MatMulInteger", [data, weights], outputs=[sums])
-    graph = ir.Graph([data, weights], [sums], nodes=[product], opset_imports={"": 13}, name="probe")
+    gemm = ir.node("MatMulInteger", [data, weights], outputs=[sums])
+    graph = ir.Graph([data, weights], [sums], nodes=[gemm], opset_imports={"": 13}, name="probe")
     content = ir.to_proto(ir.Model(graph, ir_version=8)).SerializeToString()
     session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
     (found,) = session.run(None, {"data": np.full(shape, 255, np.uint8), "weights": np.full(shape, 127, np.int8)})

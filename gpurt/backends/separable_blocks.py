@@ -17,8 +17,8 @@ from gpurt.plan.tensors import Tensor
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
-    """It runs in its last node's turn: as one kernel at the sizes where a tile is chosen, or else group by group."""
+class SeparableBlock:
+    """It runs where its last node would: as one kernel at the sizes where a tile is chosen, or else group by group."""
 
     groups: Sequence[Group]
     layers: Layers
@@ -35,8 +35,8 @@ def find_blocks(
     idle: Container[ir.Node],
     kept: Container[ir.Value],
     target: Target,
-) -> dict[ir.Node, Block]:
-    """By node. A pointwise convolution between two depthwise ones goes with the first."""
+) -> dict[ir.Node, SeparableBlock]:
+    """Each node's block. A pointwise convolution between two depthwise ones goes with the first."""
 
     def anchored(node: ir.Node | None) -> Group | None:
         group = None if node is None else groups.get(node)
@@ -47,7 +47,7 @@ def find_blocks(
         return _inner_layer(group, target) if is_private and facts(group.result).channels_last else None
 
     def forms(node: ir.Node) -> Iterator[tuple[list[Group], Layers]]:
-        """With the convolution that expands, and then without."""
+        """The candidate blocks: first with the convolution that expands, and then without."""
         if node in blocks or (middle := anchored(node)) is None or not separable.is_depthwise(Operation(node)):
             return
         reader = only_reader(middle.result, idle, kept)
@@ -62,11 +62,11 @@ def find_blocks(
             yield [first, middle, last], Layers(expand, depthwise, Operation(reader))
         yield [middle, last], Layers(None, depthwise, Operation(reader))
 
-    blocks: dict[ir.Node, Block] = {}
+    blocks: dict[ir.Node, SeparableBlock] = {}
     for node in kernel_nodes:
         for members, layers in forms(node):
             if tiles := choose_tiles(layers, target):
-                block = Block(members, layers, tiles)
+                block = SeparableBlock(members, layers, tiles)
                 blocks |= dict.fromkeys(block.nodes, block)
                 break
     return blocks
@@ -81,17 +81,17 @@ def _inner_layer(group: Group, target: Target) -> InnerLayer | None:
         return None
     # In a scope of their own the operands keep their data, which goes among the block's weights.
     site = make_site(group, Scope(target, Storage()))
-    if facts(group.result).dtype != site.dtype() or not all(map(_is_by_channel, site.epilogue.operands)):
+    if facts(group.result).dtype != site.dtype() or not all(map(_is_by_channel, site.formula.operands)):
         return None
-    return InnerLayer(Operation(group.anchor), site.epilogue)
+    return InnerLayer(Operation(group.anchor), site.formula)
 
 
 def _is_by_channel(operand: Tensor | Dim) -> bool:
     return isinstance(operand, Tensor) and operand.dtype in FLOATS and operand.shape[-3:] == (operand.size, 1, 1)
 
 
-def fuse(block: Block, separate: Sequence[Launch], scope: Scope) -> tuple[list[Launch], list[Launch]]:
-    """The block's own launches, and what is left for other sizes of its groups' `separate` ones."""
+def fuse(block: SeparableBlock, separate: Sequence[Launch], scope: Scope) -> tuple[list[Launch], list[Launch]]:
+    """The fused launches, and the groups' `separate` ones, which now run only at the sizes where no fused one does."""
     *inner, last = block.groups
     fused = separable.launches(block.layers, block.tiles, make_site(last, scope), scope.tensor(last.result))
     is_apart = 1 - minimum(sum(block.tiles.values()), 1)

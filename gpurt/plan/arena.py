@@ -12,7 +12,7 @@ from gpurt.graph.dims import Symbol, evaluate
 from gpurt.plan.steps import Segment
 from gpurt.plan.tensors import Buffer, Lifetime
 
-_MOST_RIVALS = 128  # Fitting takes time in the square of how many are alive together.
+_MOST_LIVE = 128  # Fitting takes time in the square of how many are alive together.
 
 
 def lifetimes(segment: Segment) -> dict[Buffer, range]:
@@ -40,15 +40,15 @@ class Placement:
         for buffer in apart:
             del spans[buffer]
         sizes = {buffer: aligned(max(evaluate(buffer.nbytes, typical), 1)) for buffer in spans}
-        rivals = _rivals(spans)
-        _add_rivals(rivals, side_by_side)
+        conflicts = _conflicts(spans)
+        _add_conflicts(conflicts, side_by_side)
         orders = (
             sorted(spans, key=lambda buffer: -sizes[buffer]),
             sorted(spans, key=lambda buffer: -sizes[buffer] * len(spans[buffer])),
             list(spans),
         )
         offsets = min(
-            (_fit(order, sizes, rivals) for order in orders),
+            (_fit(order, sizes, conflicts) for order in orders),
             key=lambda found: max((found[buffer] + sizes[buffer] for buffer in found), default=0),
         )
         shared = sorted(spans, key=offsets.__getitem__)
@@ -60,7 +60,7 @@ class Placement:
         beneath: list[int] = []  # For each buffer, a bit for each one that it is above at every size.
         for index, buffer in enumerate(shared):
             direct, covered = [], 0
-            for lower in sorted((position[rival] for rival in rivals[buffer]), reverse=True):
+            for lower in sorted((position[other] for other in conflicts[buffer]), reverse=True):
                 if lower < index and not covered >> lower & 1:
                     direct.append(lower)
                     covered |= beneath[lower] | 1 << lower
@@ -92,43 +92,45 @@ def _crowded_out(spans: Mapping[Buffer, range]) -> list[Buffer]:
     for serial, (buffer, span) in enumerate(spans.items()):
         del alive[: bisect.bisect_left(alive, (span.start + 1,))]
         bisect.insort(alive, (span.stop, serial, buffer))
-        if len(alive) > _MOST_RIVALS:
+        if len(alive) > _MOST_LIVE:
             apart.append(alive.pop()[2])
     return apart
 
 
-def _rivals(spans: Mapping[Buffer, range]) -> dict[Buffer, list[Buffer]]:
+def _conflicts(spans: Mapping[Buffer, range]) -> dict[Buffer, list[Buffer]]:
     """The buffers that each is alive together with. `spans` is in order of birth."""
-    rivals: dict[Buffer, list[Buffer]] = {}
+    conflicts: dict[Buffer, list[Buffer]] = {}
     alive: list[Buffer] = []
     for buffer, span in spans.items():
         alive = [other for other in alive if spans[other].stop > span.start]
-        rivals[buffer] = list(alive)
+        conflicts[buffer] = list(alive)
         for other in alive:
-            rivals[other].append(buffer)
+            conflicts[other].append(buffer)
         alive.append(buffer)
-    return rivals
+    return conflicts
 
 
-def _add_rivals(rivals: dict[Buffer, list[Buffer]], pairs: Iterable[tuple[Sequence[Buffer], Sequence[Buffer]]]) -> None:
+def _add_conflicts(
+    conflicts: dict[Buffer, list[Buffer]], pairs: Iterable[tuple[Sequence[Buffer], Sequence[Buffer]]]
+) -> None:
     added: dict[Buffer, dict[Buffer, None]] = {}
     for pair in pairs:
-        ours, theirs = (dict.fromkeys(buffer for buffer in side if buffer in rivals) for side in pair)
+        ours, theirs = (dict.fromkeys(buffer for buffer in side if buffer in conflicts) for side in pair)
         for buffers, others in ((ours, theirs), (theirs, ours)):
             for buffer in buffers:
                 added.setdefault(buffer, {}).update(others)
     for buffer, others in added.items():
-        rivals[buffer] = [other for other in dict.fromkeys(rivals[buffer]) | others if other is not buffer]
+        conflicts[buffer] = [other for other in dict.fromkeys(conflicts[buffer]) | others if other is not buffer]
 
 
 def _fit(
-    order: Sequence[Buffer], sizes: Mapping[Buffer, int], rivals: Mapping[Buffer, list[Buffer]]
+    order: Sequence[Buffer], sizes: Mapping[Buffer, int], conflicts: Mapping[Buffer, list[Buffer]]
 ) -> dict[Buffer, int]:
     """Puts each buffer in the lowest gap that holds it."""
     offsets: dict[Buffer, int] = {}
     for buffer in order:
         offset = 0
-        for start, size in sorted((offsets[rival], sizes[rival]) for rival in rivals[buffer] if rival in offsets):
+        for start, size in sorted((offsets[other], sizes[other]) for other in conflicts[buffer] if other in offsets):
             if start - offset >= sizes[buffer]:
                 break
             offset = max(offset, start + size)

@@ -32,24 +32,24 @@ class Job:
 
 def find_jobs(segment: Segment) -> list[Job]:
     jobs: list[Job] = []
-    makers: dict[Buffer, Task | None] = {tensor.buffer: None for tensor in segment.inputs.values()}
+    producers: dict[Buffer, Task | None] = {tensor.buffer: None for tensor in segment.inputs.values()}
     start, previous = 0, None
     for task, group in groupby(segment.launches, lambda launch: launch.task):
         launches = list(group)
-        results = {segment.homes.get(value) for node in task.nodes for value in node.outputs}
-        operands = {segment.homes.get(value) for node in task.nodes for value in _given(node)}
+        results = {segment.buffer_of.get(value) for node in task.nodes for value in node.outputs}
+        operands = {segment.buffer_of.get(value) for node in task.nodes for value in _given(node)}
         accesses = {}
         for buffer in (tensor.buffer for launch in launches for tensor in launch.tensors):
             if buffer.lifetime in (Lifetime.MODEL, Lifetime.CONTEXT):
                 continue
-            maker = makers.setdefault(buffer, task)
+            producer = producers.setdefault(buffer, task)
             if buffer in results:
                 accesses[buffer] = Access.CHANGE if buffer in operands or task.copied else Access.FILL
-            elif maker is task or not task.nodes or not segment.homes or buffer.lifetime is Lifetime.FAULT:
+            elif producer is task or not task.nodes or not segment.buffer_of or buffer.lifetime is Lifetime.FAULT:
                 accesses[buffer] = Access.CHANGE
             else:  # An operand may take several launches to prepare.
-                accesses[buffer] = Access.CHANGE if task.copied and _serve_alike(maker, task) else Access.READ
-        jobs.append(Job(range(start, start + len(launches)), accesses, _serve_alike(previous, task)))
+                accesses[buffer] = Access.CHANGE if task.copied and _have_same_nodes(producer, task) else Access.READ
+        jobs.append(Job(range(start, start + len(launches)), accesses, _have_same_nodes(previous, task)))
         start, previous = start + len(launches), task
     return jobs
 
@@ -58,5 +58,5 @@ def _given(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if value is not None]
 
 
-def _serve_alike(earlier: Task | None, later: Task) -> bool:
+def _have_same_nodes(earlier: Task | None, later: Task) -> bool:
     return earlier is not None and earlier.nodes == later.nodes

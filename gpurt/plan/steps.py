@@ -11,14 +11,14 @@ import onnx_ir as ir
 from gpurt.device.source import KernelSource
 from gpurt.graph.dims import Dim
 from gpurt.graph.facts import Requirement
-from gpurt.plan.tensors import Buffer, Lifetime, Tensor
+from gpurt.plan.tensors import Buffer, Tensor
 
 Argument: TypeAlias = Tensor | Dim | None
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """What a run of launches, or an engine call, does for the model. A profile has a line for each."""
+    """The nodes that some launches, or an engine call, compute. A profile has a line for each task."""
 
     nodes: Sequence[ir.Node] = ()
     label: str = ""
@@ -54,7 +54,7 @@ class BoundEngine(Protocol):
     def enqueue(self, stream: int) -> None: ...
 
     def for_capture(self) -> BoundEngine | None:
-        """A twin whose state no other call changes, as a graph needs, or None if there can be none."""
+        """A copy whose state no other call changes, as a graph needs, or None if there can be none."""
 
 
 class Engine(Protocol):
@@ -92,10 +92,7 @@ class Segment:
     requirements: list[Requirement] = field(default_factory=list)
     nodes: list[ir.Node] = field(default_factory=list)
     engine_calls: list[EngineCall] = field(default_factory=list)
-    homes: dict[ir.Value, Buffer] = field(default_factory=dict)  # Of the values that lie in the arena.
-
-    def note_homes(self, tensors: Mapping[ir.Value, Tensor]) -> None:
-        self.homes = {value: each.buffer for value, each in tensors.items() if each.buffer.lifetime is Lifetime.CALL}
+    buffer_of: dict[ir.Value, Buffer] = field(default_factory=dict)  # For the values that lie in the arena.
 
     @property
     def work(self) -> list[Launch | EngineCall]:

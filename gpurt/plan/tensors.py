@@ -115,28 +115,28 @@ class Tensor:
         ]
         return self.view(shape, [0] * added + strides)
 
-    def runs(self) -> list[tuple[Dim, Dim]]:
-        """The size and stride of each evenly spaced run of axes, innermost first."""
-        runs: list[tuple[Dim, Dim]] = []
+    def merged_axes(self) -> list[tuple[Dim, Dim]]:
+        """The size and stride of each axis, innermost first, once contiguous neighbours are merged."""
+        merged: list[tuple[Dim, Dim]] = []
         for size, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
-            if runs and stride == runs[-1][0] * runs[-1][1]:
-                runs[-1] = (runs[-1][0] * size, runs[-1][1])
+            if merged and stride == merged[-1][0] * merged[-1][1]:
+                merged[-1] = (merged[-1][0] * size, merged[-1][1])
             elif size != 1:
-                runs.append((size, stride))
-        return runs
+                merged.append((size, stride))
+        return merged
 
     def reshaped(self, shape: Sequence[Dim]) -> Tensor | None:
         """The same elements under another shape, or None if that would take a copy."""
         if self.is_dense:
             return self.view(shape, dense_strides(shape))
-        runs = self.runs()
+        merged = self.merged_axes()
         strides: list[Dim] = []
         covered: Dim = 1
         for size in reversed(shape):
-            if not runs and size != 1:
+            if not merged and size != 1:
                 return None
-            strides.append(runs[0][1] * covered if runs else 0)
+            strides.append(merged[0][1] * covered if merged else 0)
             covered *= size
-            if runs and covered == runs[0][0]:
-                runs, covered = runs[1:], 1
-        return None if runs else self.view(shape, strides[::-1])
+            if merged and covered == merged[0][0]:
+                merged, covered = merged[1:], 1
+        return None if merged else self.view(shape, strides[::-1])

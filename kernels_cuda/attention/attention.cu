@@ -1,5 +1,5 @@
-// softmax(scale * q k^T + mask) v, a tile of keys at a time, so that the scores stay in registers.
-// A warp takes 16 queries. Scores and results are laid out as `mma` gives them, for float32 too.
+// FlashAttention: softmax(scale * q k^T + mask) v, a tile of keys at a time, with an online softmax.
+// A warp takes 16 queries. Scores and accumulators stay in registers, in `mma`'s layout, for float32 too.
 #include "common.cuh"
 
 template <class T> struct Strided {
@@ -11,9 +11,9 @@ template <class T> struct Strided {
 };
 
 // Rows of a head in shared memory. The 16 spare bytes put the same column of neighbouring rows in different banks.
-template <class T, int Width> struct Rows {
+template <class T, int HeadDim> struct SharedTile {
     static constexpr int chunk = 16 / sizeof(T);
-    static constexpr int padded = ceil_div(Width, 16) * 16;
+    static constexpr int padded = ceil_div(HeadDim, 16) * 16;
     static constexpr int stride = padded + chunk;
     T* data;
 
@@ -27,11 +27,11 @@ template <class T, int Width> struct Rows {
         const T* tile = matrix + first * from.row_stride;
         const int rows = min(end - first, (i64)Count);
 #pragma unroll 8
-        for (int turn = 0; turn < ceil_div(Count * steps, Threads); ++turn) {
-            const u32 i = turn * Threads + threadIdx.x;
+        for (int pass = 0; pass < ceil_div(Count * steps, Threads); ++pass) {
+            const u32 i = pass * Threads + threadIdx.x;
             const int row = i / steps, column = i % steps * step;
             if (Count * steps % Threads != 0 && row >= Count) break;
-            const bool valid = row < rows && (padded == Width || column < Width);
+            const bool valid = row < rows && (padded == HeadDim || column < HeadDim);
             const T* source = tile + row * from.row_stride + column * (InChunks ? 1 : from.column_stride);
             if constexpr (InChunks) {
                 copy_async16(at(row, column), valid ? source : matrix, valid);
@@ -45,29 +45,30 @@ template <class T, int Width> struct Rows {
 // The key, within its tile, of a thread's j-th score for a query.
 __device__ __forceinline__ int key_of(int j) { return j / 2 * 8 + threadIdx.x % 4 * 2 + j % 2; }
 
-template <int Strips, class T, int Width>
-__device__ __forceinline__ void find_scores(float (&scores)[Strips][4], Rows<T, Width> queries, Rows<T, Width> keys) {
+template <int MmasN, class T, int HeadDim>
+__device__ __forceinline__ void multiply_qk(float (&scores)[MmasN][4], SharedTile<T, HeadDim> queries,
+                                            SharedTile<T, HeadDim> keys) {
     const int lane = threadIdx.x % 32;
     if constexpr (is_float16<T>) {
 #pragma unroll
-        for (int column = 0; column < Rows<T, Width>::padded; column += 16) {
+        for (int column = 0; column < SharedTile<T, HeadDim>::padded; column += 16) {
             u32 q[4];
             load_matrices(q, queries.at(lane % 16, column + lane / 16 * 8));
 #pragma unroll
-            for (int strip = 0; strip < Strips; strip += 2) {
+            for (int ni = 0; ni < MmasN; ni += 2) {
                 u32 k[4];
-                load_matrices(k, keys.at(strip * 8 + lane / 16 * 8 + lane % 8, column + lane / 8 % 2 * 8));
-                mma<T>(scores[strip], q, {k[0], k[1]});
-                mma<T>(scores[strip + 1], q, {k[2], k[3]});
+                load_matrices(k, keys.at(ni * 8 + lane / 16 * 8 + lane % 8, column + lane / 8 % 2 * 8));
+                mma<T>(scores[ni], q, {k[0], k[1]});
+                mma<T>(scores[ni + 1], q, {k[2], k[3]});
             }
         }
     } else {
 #pragma unroll 2
-        for (int column = 0; column < Width; column += 4) {
+        for (int column = 0; column < HeadDim; column += 4) {
             const Vector<float, 4> q[2] = {load_vector<4>(queries.at(lane / 4, column)),
                                            load_vector<4>(queries.at(lane / 4 + 8, column))};
 #pragma unroll
-            for (int j = 0; j < Strips * 2; ++j) {
+            for (int j = 0; j < MmasN * 2; ++j) {
                 const auto k = load_vector<4>(keys.at(key_of(j), column));
 #pragma unroll
                 for (int i = 0; i < 8; ++i) {
@@ -79,38 +80,38 @@ __device__ __forceinline__ void find_scores(float (&scores)[Strips][4], Rows<T, 
     }
 }
 
-template <int OutStrips, int Strips, class T, int Width>
-__device__ __forceinline__ void add_values(float (&sums)[OutStrips][4], const float (&weights)[Strips][4],
-                                           Rows<T, Width> values) {
+template <int OutMmasN, int MmasN, class T, int HeadDim>
+__device__ __forceinline__ void multiply_pv(float (&acc)[OutMmasN][4], const float (&probs)[MmasN][4],
+                                            SharedTile<T, HeadDim> values) {
     const int lane = threadIdx.x % 32;
     if constexpr (is_float16<T>) {
 #pragma unroll
-        for (int strip = 0; strip < Strips; strip += 2) {
-            const float (&near)[4] = weights[strip], (&far)[4] = weights[strip + 1];
+        for (int ni = 0; ni < MmasN; ni += 2) {
+            const float (&near)[4] = probs[ni], (&far)[4] = probs[ni + 1];
             const u32 p[4] = {pack2<T>(near[0], near[1]), pack2<T>(near[2], near[3]), pack2<T>(far[0], far[1]),
                               pack2<T>(far[2], far[3])};
 #pragma unroll
-            for (int out = 0; out < OutStrips; out += 2) {
+            for (int out = 0; out < OutMmasN; out += 2) {
                 u32 v[4];
-                load_matrices_transposed(v, values.at(strip * 8 + lane % 16, out * 8 + lane / 16 * 8));
-                mma<T>(sums[out], p, {v[0], v[1]});
-                mma<T>(sums[out + 1], p, {v[2], v[3]});
+                load_matrices_transposed(v, values.at(ni * 8 + lane % 16, out * 8 + lane / 16 * 8));
+                mma<T>(acc[out], p, {v[0], v[1]});
+                mma<T>(acc[out + 1], p, {v[2], v[3]});
             }
         }
     } else {
-        // A query's weights are spread over four lanes, which take turns to lend theirs.
+        // A query's probabilities are spread over a quad of lanes. Each lane gets the others' by shuffles.
 #pragma unroll 1
-        for (int turn = 0; turn < 4; ++turn) {
+        for (int peer = 0; peer < 4; ++peer) {
 #pragma unroll
-            for (int j = 0; j < Strips * 2; ++j) {
-                const float p[2] = {shuffle_xor(weights[j / 2][j % 2], turn),
-                                    shuffle_xor(weights[j / 2][2 + j % 2], turn)};
-                const float* row = values.at(j / 2 * 8 + (lane % 4 ^ turn) * 2 + j % 2, lane % 4 * 2);
+            for (int j = 0; j < MmasN * 2; ++j) {
+                const float p[2] = {shuffle_xor(probs[j / 2][j % 2], peer),
+                                    shuffle_xor(probs[j / 2][2 + j % 2], peer)};
+                const float* row = values.at(j / 2 * 8 + (lane % 4 ^ peer) * 2 + j % 2, lane % 4 * 2);
 #pragma unroll
-                for (int out = 0; out < ceil_div(Width, 8); ++out) {
+                for (int out = 0; out < ceil_div(HeadDim, 8); ++out) {
                     const auto v = load_vector<2>(row + out * 8);
 #pragma unroll
-                    for (int i = 0; i < 4; ++i) sums[out][i] = fmaf(p[i / 2], v[i % 2], sums[out][i]);
+                    for (int i = 0; i < 4; ++i) acc[out][i] = fmaf(p[i / 2], v[i % 2], acc[out][i]);
                 }
             }
         }
@@ -123,39 +124,39 @@ template <class Config> __global__ void __launch_bounds__(Config::warps * 32)
               const Strided<typename Config::T> out, i64 heads, i64 heads_per_key_head, i64 query_count,
               i64 key_count) {
     using T = typename Config::T;
-    using KeyRows = Rows<T, Config::key_width>;
-    using ValueRows = Rows<T, Config::value_width>;
+    using KeyTile = SharedTile<T, Config::qk_head_dim>;
+    using ValueTile = SharedTile<T, Config::v_head_dim>;
     constexpr int threads = Config::warps * 32, queries = Config::warps * 16, keys = Config::keys;
-    constexpr int strips = keys / 8, out_strips = ValueRows::padded / 8;
+    constexpr int mmas_n = keys / 8, out_mmas_n = ValueTile::padded / 8;
     constexpr float log2_e = 1.44269504f;
 
     const u32 tiles = ceil_div(query_count, queries), pair = blockIdx.x / tiles;
     const u32 batch = pair / u32(heads), head = pair % u32(heads), key_head = head / u32(heads_per_key_head);
-    const i64 top = i64(blockIdx.x % tiles) * queries;
+    const i64 first_query = i64(blockIdx.x % tiles) * queries;
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    const i64 my_query = top + warp * 16 + lane / 4;  // And the one 8 after it.
-    const i64 key_end = Config::is_causal ? min(key_count, top + queries) : key_count;
+    const i64 my_query = first_query + warp * 16 + lane / 4;  // And the one 8 after it.
+    const i64 key_end = Config::is_causal ? min(key_count, first_query + queries) : key_count;
 
-    const KeyRows query_rows{reinterpret_cast<T*>(dynamic_shared())}, key_rows{query_rows.at(queries, 0)};
-    const ValueRows value_rows{key_rows.at(keys, 0)};
+    const KeyTile q_tile{reinterpret_cast<T*>(dynamic_shared())}, k_tile{q_tile.at(queries, 0)};
+    const ValueTile v_tile{k_tile.at(keys, 0)};
     const T *key_matrix = k.matrix(batch, key_head), *value_matrix = v.matrix(batch, key_head);
     if (key_end > 0) {
-        query_rows.template start_loading<queries, threads, Config::q_in_chunks>(q, q.matrix(batch, head), top,
-                                                                                 query_count);
-        key_rows.template start_loading<keys, threads, Config::k_in_chunks>(k, key_matrix, 0, key_count);
+        q_tile.template start_loading<queries, threads, Config::q_in_chunks>(q, q.matrix(batch, head), first_query,
+                                                                             query_count);
+        k_tile.template start_loading<keys, threads, Config::k_in_chunks>(k, key_matrix, 0, key_count);
     }
     copy_async_commit();
 
-    float sums[out_strips][4] = {}, highest[2] = {-infinity(), -infinity()}, totals[2] = {};
+    float acc[out_mmas_n][4] = {}, row_max[2] = {-infinity(), -infinity()}, row_sum[2] = {};
     for (i64 first = 0; first < key_end; first += keys) {
-        // Values arrive while the scores are found, and the next keys while the values are added.
+        // V loads during Q K^T, and the next K during P V.
         copy_async_wait<0>();
         __syncthreads();
-        value_rows.template start_loading<keys, threads, Config::v_in_chunks>(v, value_matrix, first, key_count);
+        v_tile.template start_loading<keys, threads, Config::v_in_chunks>(v, value_matrix, first, key_count);
         copy_async_commit();
-        // The mask is asked for first, so that it too arrives while the scores are found.
+        // The mask's loads are issued first, so that they overlap Q K^T too.
         int visible[2];
-        typename Config::Mask entries[2][strips * 2] = {};
+        typename Config::Mask entries[2][mmas_n * 2] = {};
 #pragma unroll
         for (int row = 0; row < 2; ++row) {
             const i64 query = min(my_query + row * 8, query_count - 1);
@@ -164,23 +165,23 @@ template <class Config> __global__ void __launch_bounds__(Config::warps * 32)
                 const i64 step = Config::mask_is_dense ? 1 : mask.column_stride;
                 const auto* from = mask.matrix(batch, head) + query * mask.row_stride + first * step;
 #pragma unroll
-                for (int j = 0; j < strips * 2; ++j)
+                for (int j = 0; j < mmas_n * 2; ++j)
                     if (key_of(j) < visible[row]) entries[row][j] = from[key_of(j) * step];
             }
         }
-        float scores[strips][4] = {};
-        find_scores(scores, KeyRows{query_rows.at(warp * 16, 0)}, key_rows);
+        float scores[mmas_n][4] = {};
+        multiply_qk(scores, KeyTile{q_tile.at(warp * 16, 0)}, k_tile);
         copy_async_wait<0>();
         __syncthreads();
         if (first + keys < key_end)
-            key_rows.template start_loading<keys, threads, Config::k_in_chunks>(k, key_matrix, first + keys, key_count);
+            k_tile.template start_loading<keys, threads, Config::k_in_chunks>(k, key_matrix, first + keys, key_count);
         copy_async_commit();
 
 #pragma unroll
         for (int row = 0; row < 2; ++row) {
-            float peak = highest[row];
+            float new_max = row_max[row];
 #pragma unroll
-            for (int j = 0; j < strips * 2; ++j) {
+            for (int j = 0; j < mmas_n * 2; ++j) {
                 float& score = scores[j / 2][row * 2 + j % 2];
                 bool is_seen = key_of(j) < visible[row];
                 score *= Config::scale;
@@ -190,42 +191,42 @@ template <class Config> __global__ void __launch_bounds__(Config::warps * 32)
                     score += convert<float>(entries[row][j]);
                 }
                 score = is_seen ? score : -infinity();
-                peak = fmaxf(peak, score);
+                new_max = fmaxf(new_max, score);
             }
-            peak = warp_reduce<4>(peak, Maximum{});
+            new_max = warp_reduce<4>(new_max, Maximum{});
             // Subtracting comes before scaling, or a mask of the lowest float would overflow.
-            const float base = peak == -infinity() ? 0.0f : peak;
-            const float fade = fast_exp2((highest[row] - base) * log2_e);
-            highest[row] = peak;
-            totals[row] *= fade;
+            const float base = new_max == -infinity() ? 0.0f : new_max;
+            const float rescale = fast_exp2((row_max[row] - base) * log2_e);
+            row_max[row] = new_max;
+            row_sum[row] *= rescale;
 #pragma unroll
-            for (int j = 0; j < strips * 2; ++j) {
+            for (int j = 0; j < mmas_n * 2; ++j) {
                 float& score = scores[j / 2][row * 2 + j % 2];
                 score = fast_exp2((score - base) * log2_e);
-                totals[row] += score;
+                row_sum[row] += score;
             }
 #pragma unroll
-            for (int j = 0; j < out_strips * 2; ++j) sums[j / 2][row * 2 + j % 2] *= fade;
+            for (int j = 0; j < out_mmas_n * 2; ++j) acc[j / 2][row * 2 + j % 2] *= rescale;
         }
-        add_values(sums, scores, value_rows);
+        multiply_pv(acc, scores, v_tile);
     }
 
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-        const float total = warp_reduce<4>(totals[row], Sum{});
+        const float total = warp_reduce<4>(row_sum[row], Sum{});
         const float factor = total == 0 ? 0.0f : 1.0f / total;  // A query that may see no key gives zeros.
         if (my_query + row * 8 >= query_count) continue;
         T* to = out.matrix(batch, head) + (my_query + row * 8) * out.row_stride;
 #pragma unroll
-        for (int strip = 0; strip < out_strips; ++strip) {
-            const int column = strip * 8 + lane % 4 * 2;
+        for (int ni = 0; ni < out_mmas_n; ++ni) {
+            const int column = ni * 8 + lane % 4 * 2;
             const auto both =
-                convert_vector<T>(Vector<float, 2>{sums[strip][row * 2] * factor, sums[strip][row * 2 + 1] * factor});
-            if constexpr (Config::value_width % 2 == 0) {
-                if (column < Config::value_width) store_global_vector(to + column, both);
+                convert_vector<T>(Vector<float, 2>{acc[ni][row * 2] * factor, acc[ni][row * 2 + 1] * factor});
+            if constexpr (Config::v_head_dim % 2 == 0) {
+                if (column < Config::v_head_dim) store_global_vector(to + column, both);
             } else {
-                if (column < Config::value_width) to[column] = both[0];
-                if (column + 1 < Config::value_width) to[column + 1] = both[1];
+                if (column < Config::v_head_dim) to[column] = both[0];
+                if (column + 1 < Config::v_head_dim) to[column + 1] = both[1];
             }
         }
     }

@@ -8,13 +8,13 @@ from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Argument, Launch
 from gpurt.plan.tensors import Tensor
 
-_WIDEST_HEAD = 256
+_MAX_HEAD_DIM = 256
 _QUERIES_PER_WARP = 16
-_SHAPES = ((4, 64), (4, 32), (2, 32), (2, 16), (1, 16))  # Warps and keys in a tile, the best first.
+_TILES = ((4, 64), (4, 32), (2, 32), (2, 16), (1, 16))  # Warps and keys in a tile, the best first.
 _HEAD_COUNTS = ("q_num_heads", "kv_num_heads", "kv_num_heads")
 
 
-def _head_width(operation: Operation, index: int) -> Dim:
+def _head_dim(operation: Operation, index: int) -> Dim:
     return operation.shape(index)[-1] // (operation.attribute(_HEAD_COUNTS[index]) if operation.rank() == 3 else 1)
 
 
@@ -23,8 +23,8 @@ def _declines(operation: Operation) -> str | None:
         operation.attribute(f"{side}_window_size", -1) >= 0 for side in ("left", "right")
     ):
         return "its kernel has no soft cap and no sliding window"
-    if not all(isinstance(width := _head_width(operation, i), int) and 0 < width <= _WIDEST_HEAD for i in range(3)):
-        return f"its kernel takes heads of a fixed width up to {_WIDEST_HEAD}"
+    if not all(isinstance(width := _head_dim(operation, i), int) and 0 < width <= _MAX_HEAD_DIM for i in range(3)):
+        return f"its kernel takes heads of a fixed width up to {_MAX_HEAD_DIM}"
     if operation.dtype(2) != operation.dtype() or (operation.has(3) and operation.dtype(3) not in (BOOL, *FLOATS)):
         return "its kernel does not take this mix of types"
     return needs_floats(operation)
@@ -49,18 +49,16 @@ def _moves_in_chunks(tensor: Tensor) -> bool:
 def attention(site: Site) -> list[Launch]:
     q, k, v = (_by_head(site, site.input(index), index) for index in range(3))
     batch, heads, queries, _ = q.shape
-    key_width, value_width = static(q.shape[3]), static(v.shape[3])
+    qk_head_dim, v_head_dim = static(q.shape[3]), static(v.shape[3])
     # With the heads side by side, the usual transpose and reshape that follow are views.
     result = site.output_in_order((0, 2, 1, 3) if site.rank() == 4 else ())
     mask = site.input(3).broadcast_to((batch, heads, queries, k.shape[2])) if site.has(3) else None
 
     def shared_bytes(warps: int, keys: int) -> int:
-        key_row, value_row = (-(-width // 16) * 16 * q.dtype.itemsize + 16 for width in (key_width, value_width))
+        key_row, value_row = (-(-width // 16) * 16 * q.dtype.itemsize + 16 for width in (qk_head_dim, v_head_dim))
         return (warps * _QUERIES_PER_WARP + keys) * key_row + keys * value_row
 
-    warps, keys = next(
-        shape for shape in _SHAPES if shared_bytes(*shape) <= min(site.target.max_shared_bytes, 96 << 10)
-    )
+    warps, keys = next(shape for shape in _TILES if shared_bytes(*shape) <= min(site.target.max_shared_bytes, 96 << 10))
     source = kernel(
         "attention/attention.cu",
         "attention",
@@ -69,9 +67,9 @@ def attention(site: Site) -> list[Launch]:
         has_mask=mask is not None,
         mask_is_dense=mask is not None and mask.strides[3] == 1,
         is_causal=bool(site.attribute("is_causal")),
-        scale=float(site.attribute("scale", key_width**-0.5)),
-        key_width=key_width,
-        value_width=value_width,
+        scale=float(site.attribute("scale", qk_head_dim**-0.5)),
+        qk_head_dim=qk_head_dim,
+        v_head_dim=v_head_dim,
         q_in_chunks=_moves_in_chunks(q),
         k_in_chunks=_moves_in_chunks(k),
         v_in_chunks=_moves_in_chunks(v),

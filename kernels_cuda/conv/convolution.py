@@ -6,13 +6,13 @@ from gpurt.graph.dims import Dim, at_most, product, round_up, static
 from gpurt.graph.facts import Operation
 from gpurt.graph.geometry.windows import Window, windows
 from gpurt.kernels_cuda.conv import depthwise
-from gpurt.kernels_cuda.conv.window import epilogue_with_bias, reads_own_pixel, window_arguments, window_config
+from gpurt.kernels_cuda.conv.window import formula_with_bias, reads_own_pixel, window_arguments, window_config
 from gpurt.kernels_cuda.elementwise.elementwise import copy
-from gpurt.kernels_cuda.elementwise.epilogue import Writer, make_writer
+from gpurt.kernels_cuda.elementwise.epilogue import Epilogue, make_epilogue
 from gpurt.kernels_cuda.gemm.matmul import multiply
-from gpurt.kernels_cuda.gemm.packing import in_stages, stages_weights
-from gpurt.kernels_cuda.gemm.tiles import RUN, Product, chunk_elements, launch_product
-from gpurt.kernels_cuda.launch.launcher import can_arrange, launcher, needs_floats
+from gpurt.kernels_cuda.gemm.packing import pack_b, packs_b
+from gpurt.kernels_cuda.gemm.tiles import EPILOGUE_VEC_SIZE, GemmProblem, chunk_elements, launch_gemm
+from gpurt.kernels_cuda.launch.launcher import can_pack, launcher, needs_floats
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import TO_CHANNELS_LAST, Tensor
@@ -23,32 +23,32 @@ _MOST_PIXELS = 2**30  # The kernels count pixels in 32 bits.
 def _declines(operation: Operation) -> str | None:
     if operation.rank() != 4:
         return "its kernel takes only lines and images"
-    if not can_arrange(operation, 1):
+    if not can_pack(operation, 1):
         return "its weights are empty, or of open shape"
     return needs_floats(operation)
 
 
 @launcher("Conv", "ConvTranspose", declines=_declines, takes_epilogue=True)
 def convolution(site: Site) -> list[Launch]:
-    weight, groups, sides = site.arrangeable(1), site.attribute("group", 1), windows(site)
+    weight, groups, window = site.packable(1), site.attribute("group", 1), windows(site)
     x, out = input_image(site), site.output(strided=True)
-    formula = epilogue_with_bias(site)
-    if site.op_type == "Conv" and depthwise.suits(weight, groups, sides):
-        return depthwise.launch(site, x, weight, sides, formula, out)
-    writer = make_writer(formula, out, TO_CHANNELS_LAST, RUN)
+    formula = formula_with_bias(site)
+    if site.op_type == "Conv" and depthwise.suits(weight, groups, window):
+        return depthwise.launch(site, x, weight, window, formula, out)
+    epilogue = make_epilogue(formula, out, TO_CHANNELS_LAST, EPILOGUE_VEC_SIZE)
     if site.op_type == "ConvTranspose":
-        return _transposed(site, x, weight.reshape(groups, -1, *weight.shape[1:]), sides, writer)
-    return convolve(site, x, weight, writer)
+        return _transposed(site, x, weight.reshape(groups, -1, *weight.shape[1:]), window, epilogue)
+    return convolve(site, x, weight, epilogue)
 
 
-def convolve(site: Site, x: Tensor, weight: np.ndarray, writer: Writer, zero_point: int = 0) -> list[Launch]:
+def convolve(site: Site, x: Tensor, weight: np.ndarray, epilogue: Epilogue, zero_point: int = 0) -> list[Launch]:
     """A plain convolution of an `input_image`, which is padded with `zero_point`."""
-    groups, sides = site.attribute("group", 1), windows(site)
-    if groups == 1 and reads_own_pixel(sides):
-        depth = round_up(weight.shape[1], chunk_elements(x.dtype))
-        return multiply(site, x.view((writer.rows, depth), (_pixel_stride(x), 1)), weight[:, :, 0, 0], writer)
+    groups, window = site.attribute("group", 1), windows(site)
+    if groups == 1 and reads_own_pixel(window):
+        k = round_up(weight.shape[1], chunk_elements(x.dtype))
+        return multiply(site, x.view((epilogue.rows, k), (_pixel_stride(x), 1)), weight[:, :, 0, 0], epilogue)
     by_group = weight.reshape(groups, 1, -1, *weight.shape[1:])
-    return _launch(site, x, by_group, sides, writer, zero_point=zero_point)
+    return _launch(site, x, by_group, window, epilogue, zero_point=zero_point)
 
 
 def _pixel_stride(x: Tensor) -> int:
@@ -70,29 +70,31 @@ def input_image(site: Site) -> Tensor:
     return widened
 
 
-def _transposed(site: Site, x: Tensor, weight: np.ndarray, sides: list[Window], writer: Writer) -> list[Launch]:
+def _transposed(site: Site, x: Tensor, weight: np.ndarray, window: list[Window], epilogue: Epilogue) -> list[Launch]:
     """Output pixel `position * stride + phase` sums every stride-th tap from `phase` on, over inputs going back."""
     groups, channels, filters = weight.shape[:3]
-    down, across = sides
-    taps = [-(-side.span // side.stride) for side in sides]
-    spread = np.zeros((groups, channels, filters, taps[0] * down.stride, taps[1] * across.stride), weight.dtype)
-    spread[..., : down.span : down.dilation, : across.span : across.dilation] = weight
-    phased = spread.reshape(groups, channels, filters, taps[0], down.stride, taps[1], across.stride)
+    h, w = window
+    taps = [-(-axis.span // axis.stride) for axis in window]
+    spread = np.zeros((groups, channels, filters, taps[0] * h.stride, taps[1] * w.stride), weight.dtype)
+    spread[..., : h.span : h.dilation, : w.span : w.dilation] = weight
+    phased = spread.reshape(groups, channels, filters, taps[0], h.stride, taps[1], w.stride)
     flipped = phased.transpose(0, 4, 6, 2, 1, 3, 5)[..., ::-1, ::-1].reshape(groups, -1, filters, channels, *taps)
     plain = []
-    for side, count in zip(sides, taps, strict=True):
-        first, last = side.before // side.stride, (side.before + side.output - 1) // side.stride
-        plain.append(Window(side.size, count, 1, 1, count - 1 - first, 0, last - first + 1))
-    return _launch(site, x, flipped, plain, writer, sides)
+    for axis, count in zip(window, taps, strict=True):
+        first, last = axis.before // axis.stride, (axis.before + axis.output - 1) // axis.stride
+        plain.append(Window(axis.size, count, 1, 1, count - 1 - first, 0, last - first + 1))
+    return _launch(site, x, flipped, plain, epilogue, window)
 
 
 def _merge_groups(weight: np.ndarray, chunk: int) -> np.ndarray:
-    """Joins groups, with zeros between them, until each starts on a chunk of channels and a run of filters."""
-    groups, phases, filters, channels, *window = weight.shape
+    """Joins groups, with zeros between them, until each starts on a chunk of channels and a vector of filters."""
+    groups, phases, filters, channels, *taps = weight.shape
     divisors = (count for count in range(1, groups) if groups % count == 0)
-    count = next((each for each in divisors if each * channels % chunk == each * filters % RUN == 0), groups)
-    shape = (groups // count, phases, -(-count * filters // RUN) * RUN, -(-count * channels // chunk) * chunk, *window)
-    merged = np.zeros(shape, weight.dtype)
+    count = next(
+        (each for each in divisors if each * channels % chunk == each * filters % EPILOGUE_VEC_SIZE == 0), groups
+    )
+    padded = static(round_up(count * filters, EPILOGUE_VEC_SIZE)), static(round_up(count * channels, chunk))
+    merged = np.zeros((groups // count, phases, *padded, *taps), weight.dtype)
     for index in range(count):
         top, left = index * filters, index * channels
         merged[:, :, top : top + filters, left : left + channels] = weight[index::count]
@@ -103,19 +105,19 @@ def _launch(
     site: Site,
     x: Tensor,
     weight: np.ndarray,
-    sides: list[Window],
-    writer: Writer,
+    window: list[Window],
+    epilogue: Epilogue,
     spread: list[Window] | None = None,
     zero_point: int = 0,
 ) -> list[Launch]:
-    """`weight` is [groups, phases, filters, channels, height, width]. `spread` is a transposed one's geometry."""
+    """`weight` is [groups, phases, filters, channels, height, width]. `spread` is a ConvTranspose's window."""
     merged = _merge_groups(weight, chunk_elements(x.dtype))
     groups, phases, filters, channels, *_ = merged.shape
-    down, across = sides
-    depth = down.kernel * across.kernel * channels
+    h, w = window
+    k = h.kernel * w.kernel * channels
     packed = np.moveaxis(merged, 3, -1)
-    if is_staged := stages_weights(site.target):
-        packed = in_stages(packed.reshape(groups, phases * filters, depth), x.dtype)
+    if is_packed := packs_b(site.target):
+        packed = pack_b(packed.reshape(groups, phases * filters, k), x.dtype)
     zeros_at = packed.size if zero_point else -1
     if zero_point:
         packed = np.append(packed.astype(x.dtype), np.full(chunk_elements(x.dtype), zero_point, x.dtype))
@@ -124,17 +126,15 @@ def _launch(
         "filters": filters,
         "pixel_stride": _pixel_stride(x),
         "zeros_at": zeros_at,
-        **window_config(sides),
+        **window_config(window),
         "is_transposed": spread is not None,
-        "phases_down": spread[0].stride if spread else 1,
-        "phases_across": spread[1].stride if spread else 1,
+        "phases_h": spread[0].stride if spread else 1,
+        "phases_w": spread[1].stride if spread else 1,
     }
-    rows = x.shape[0] * down.output * across.output
+    m = x.shape[0] * h.output * w.output
     cropping: list[Dim] = [0] * 4
     if spread:
-        cropping = [*(side.output for side in spread), *(side.before % side.stride for side in spread)]
-    arguments = (x, site.arranged(1, packed, x.dtype), rows, *window_arguments(sides), *cropping)
-    problem = Product(
-        "conv/convolution.cu", config, arguments, x.dtype, groups, rows, phases * filters, depth, is_staged
-    )
-    return launch_product(site, problem, writer)
+        cropping = [*(axis.output for axis in spread), *(axis.before % axis.stride for axis in spread)]
+    arguments = (x, site.packed_weight(1, packed, x.dtype), m, *window_arguments(window), *cropping)
+    problem = GemmProblem("conv/convolution.cu", config, arguments, x.dtype, groups, m, phases * filters, k, is_packed)
+    return launch_gemm(site, problem, epilogue)

@@ -1,60 +1,60 @@
 // A depthwise convolution and the pointwise one after it, with or without a pointwise one before it that expands
-// the channels. A block takes a tile of output pixels, and walks over the inner channels in slices of 32.
+// the channels. A block takes a tile of output pixels, and loops over the inner channels in slices of 32.
 //
-// The input pixels that a tile needs are its patch. In shared memory a patch is a plane for each chunk of 8 channels,
-// so that 8 neighbouring pixels cover all banks at any shift. A plane's length is 2 modulo 8 chunks, so that 4 chunks
-// of 2 neighbouring pixels do too.
+// A tile's patch is the input pixels that it needs, halo included. In shared memory a patch is one plane for each
+// chunk of 8 channels, so 8 neighbouring pixels cover all banks at any shift. A plane's length is 2 modulo 8 chunks,
+// so 4 chunks of 2 neighbouring pixels cover them too.
 #include "epilogue.cuh"
 
 // A thread's few channels of a slice, with the operands of their activation. Operand 0 is the bias.
-template <class Config, class Activation, int Lanes> struct Channels {
-    Vector<float, Lanes> operands[Activation::operands];
+template <class Config, class Activation, int VecSize> struct Channels {
+    Vector<float, VecSize> operands[Activation::operands];
     int remaining;
 
     __device__ __forceinline__ Channels(const unsigned char* table, int slice, int first)
         : remaining(Config::inner_channels - slice * 32 - first) {
 #pragma unroll
         for (int i = 0; i < Activation::operands; ++i)
-            operands[i] = load_vector<Lanes>(reinterpret_cast<const float*>(table) + i * 32 + first);
+            operands[i] = load_vector<VecSize>(reinterpret_cast<const float*>(table) + i * 32 + first);
     }
 
-    __device__ __forceinline__ float bias(int lane) const { return operands[0][lane]; }
+    __device__ __forceinline__ float bias(int e) const { return operands[0][e]; }
 
-    __device__ __forceinline__ u32 activated_pair(int lane, float low, float high) const {
-        return pack2<typename Config::T>(activated(lane, low), activated(lane + 1, high));
+    __device__ __forceinline__ u32 activated_pair(int e, float low, float high) const {
+        return pack2<typename Config::T>(activated(e, low), activated(e + 1, high));
     }
 
     // Channels past the end have weights of zero, but an activation could make them NaN.
-    __device__ __forceinline__ float activated(int lane, float sum) const {
+    __device__ __forceinline__ float activated(int e, float sum) const {
         float mine[Activation::operands];
 #pragma unroll
-        for (int i = 0; i < Activation::operands; ++i) mine[i] = operands[i][lane];
+        for (int i = 0; i < Activation::operands; ++i) mine[i] = operands[i][e];
         const float result = Activation::apply(sum, mine);
-        return Config::inner_channels % 16 == 0 || lane < remaining ? result : 0.0f;
+        return Config::inner_channels % 16 == 0 || e < remaining ? result : 0.0f;
     }
 };
 
 // Within a row of the patch, columns are sorted by their remainder by the stride, so neighbouring windows' taps are
 // neighbours too.
 template <class Config> struct Patch {
-    static constexpr int threads = 32 * Config::warps_down * Config::warps_across;
-    static constexpr int pitch = Config::phase_width * Config::stride_across, positions = pitch * Config::patch_height;
+    static constexpr int threads = 32 * Config::warps_h * Config::warps_w;
+    static constexpr int pitch = Config::phase_width * Config::stride_w, positions = pitch * Config::patch_height;
     static constexpr int plane_bytes = Config::plane_length * 16, passes = ceil_div(positions, threads / 4);
     static_assert(Config::plane_length % 8 == 2 && Config::plane_length >= positions);
 
-    int picture, top, left, height, width;
+    int batch, top, left, height, width;
 
     static __device__ __forceinline__ constexpr int place_of(int column) {
-        return column % Config::stride_across * Config::phase_width + column / Config::stride_across;
+        return column % Config::stride_w * Config::phase_width + column / Config::stride_w;
     }
 
     // The pixel's index in the batch, or -1 in the padding.
     __device__ __forceinline__ int pixel(u32 position) const {
         const u32 place = position % pitch;
         const int y = top + position / pitch;
-        const int x = left + place % Config::phase_width * Config::stride_across + place / Config::phase_width;
+        const int x = left + place % Config::phase_width * Config::stride_w + place / Config::phase_width;
         const bool is_inside = position < positions && u32(y) < u32(height) && u32(x) < u32(width);
-        return is_inside ? (picture * height + y) * width + x : -1;
+        return is_inside ? (batch * height + y) * width + x : -1;
     }
 
     __device__ __forceinline__ bool has_image_rows(int first_position, int count) const {
@@ -91,34 +91,35 @@ template <class Config> struct PatchLoader {
     }
 };
 
-// The weights of two strips of 8 columns, over 16 of the depth. They lie in the order in which lanes take them.
-struct StripPair {
-    u32 strips[2][2];
+// The B fragments of two neighbouring m16n8k16 mmas. The weights are packed in the order in which lanes take them.
+struct FragmentsB {
+    u32 fragments[2][2];
 
-    __device__ __forceinline__ StripPair(const unsigned char* weights, int index) {
+    __device__ __forceinline__ FragmentsB(const unsigned char* weights, int index) {
         const auto words = load_vector<4>(reinterpret_cast<const u32*>(weights) + (index * 32 + threadIdx.x % 32) * 4);
 #pragma unroll
-        for (int i = 0; i < 4; ++i) strips[i / 2][i % 2] = words[i];
+        for (int i = 0; i < 4; ++i) fragments[i / 2][i % 2] = words[i];
     }
 };
 
-// Makes a slice of the expanded patch. In each turn a warp takes a few slabs of 16 positions, and a thread gets one
-// chunk of two positions of each.
+// Makes a slice of the expanded patch, as a GEMM whose M counts positions. In each round a warp takes `mmas_m` mma
+// tiles of 16 positions. Of each tile, a thread gets one chunk at two positions.
 template <class Config> struct Expander {
     using Layout = Patch<Config>;
-    static constexpr int slabs = Config::slabs_together, steps = ceil_div(Config::pixel_stride, 16);
-    static constexpr int per_turn = Layout::threads / 32 * slabs * 16, turns = ceil_div(Layout::positions, per_turn);
-    static_assert(turns * slabs * 2 <= 32);
-    static_assert(Config::plane_length >= ceil_div(Layout::positions, slabs * 16) * slabs * 16);
+    static constexpr int mmas_m = Config::mmas_m, k_steps = ceil_div(Config::pixel_stride, 16);
+    static constexpr int per_round = Layout::threads / 32 * mmas_m * 16;
+    static constexpr int rounds = ceil_div(Layout::positions, per_round);
+    static_assert(rounds * mmas_m * 2 <= 32);
+    static_assert(Config::plane_length >= ceil_div(Layout::positions, mmas_m * 16) * mmas_m * 16);
 
     unsigned char* expanded;
     u32 inside = 0;  // A bit for each of this thread's positions.
 
-    static __device__ __forceinline__ int first_position(int turn) {
-        return turn * per_turn + threadIdx.x / 32 * slabs * 16;
+    static __device__ __forceinline__ int first_position(int round) {
+        return round * per_round + threadIdx.x / 32 * mmas_m * 16;
     }
-    static __device__ __forceinline__ int position(int turn, int index) {
-        return first_position(turn) + index * 8 + threadIdx.x % 32 / 4;
+    static __device__ __forceinline__ int position(int round, int index) {
+        return first_position(round) + index * 8 + threadIdx.x % 32 / 4;
     }
     __device__ __forceinline__ u32* chunk_at(int position) const {
         return reinterpret_cast<u32*>(expanded + threadIdx.x % 4 * Layout::plane_bytes + position * 16);
@@ -127,8 +128,8 @@ template <class Config> struct Expander {
     // The padding is zeros of the expanded tensor. It is written here, once, and no slice touches it.
     __device__ __forceinline__ Expander(unsigned char* expanded, const Layout& patch) : expanded(expanded) {
 #pragma unroll
-        for (int bit = 0; bit < turns * slabs * 2; ++bit) {
-            const int at = position(bit / (slabs * 2), bit % (slabs * 2));
+        for (int bit = 0; bit < rounds * mmas_m * 2; ++bit) {
+            const int at = position(bit / (mmas_m * 2), bit % (mmas_m * 2));
             if (patch.pixel(at) >= 0) {
                 inside |= 1u << bit;
             } else if (at < Layout::positions) {
@@ -140,39 +141,39 @@ template <class Config> struct Expander {
     __device__ __forceinline__ void run(const Layout& patch, const unsigned char* input, const unsigned char* weights,
                                         int slice) const {
         const int lane = threadIdx.x % 32;
-        const Channels<Config, typename Config::AfterExpanding, 8> channels(weights + Config::expand_operands_at, slice,
-                                                                            lane % 4 * 8);
+        using Chunk = Channels<Config, typename Config::ExpandActivation, 8>;
+        const Chunk channels(weights + Config::expand_operands_at, slice, lane % 4 * 8);
 #pragma unroll 1
-        for (int turn = 0; turn < turns; ++turn) {
-            if (!patch.has_image_rows(first_position(turn), slabs * 16)) continue;
-            float sums[slabs][4][4];
+        for (int round = 0; round < rounds; ++round) {
+            if (!patch.has_image_rows(first_position(round), mmas_m * 16)) continue;
+            float acc[mmas_m][4][4];
 #pragma unroll
-            for (int i = 0; i < slabs * 16; ++i) sums[i / 16][i / 4 % 4][i % 4] = channels.bias(i / 4 % 4 * 2 + i % 2);
+            for (int i = 0; i < mmas_m * 16; ++i) acc[i / 16][i / 4 % 4][i % 4] = channels.bias(i / 4 % 4 * 2 + i % 2);
             const unsigned char* rows =
-                input + lane / 16 * Layout::plane_bytes + (first_position(turn) + lane % 16) * 16;
+                input + lane / 16 * Layout::plane_bytes + (first_position(round) + lane % 16) * 16;
 #pragma unroll
-            for (int step = 0; step < steps; ++step) {
-                const StripPair b[2] = {{weights + Config::expand_at, step * 2},
-                                        {weights + Config::expand_at, step * 2 + 1}};
+            for (int k_step = 0; k_step < k_steps; ++k_step) {
+                const FragmentsB b[2] = {{weights + Config::expand_at, k_step * 2},
+                                         {weights + Config::expand_at, k_step * 2 + 1}};
 #pragma unroll
-                for (int slab = 0; slab < slabs; ++slab) {
+                for (int mi = 0; mi < mmas_m; ++mi) {
                     u32 a[4];
-                    load_matrices(a, rows + step * 2 * Layout::plane_bytes + slab * 16 * 16);
+                    load_matrices(a, rows + k_step * 2 * Layout::plane_bytes + mi * 16 * 16);
 #pragma unroll
-                    for (int strip = 0; strip < 4; ++strip)
-                        mma<typename Config::T>(sums[slab][strip], a, b[strip / 2].strips[strip % 2]);
+                    for (int ni = 0; ni < 4; ++ni)
+                        mma<typename Config::T>(acc[mi][ni], a, b[ni / 2].fragments[ni % 2]);
                 }
             }
-            const u32 wanted = inside >> turn * slabs * 2;
+            const u32 wanted = inside >> round * mmas_m * 2;
 #pragma unroll
-            for (int i = 0; i < slabs * 2; ++i) {
+            for (int i = 0; i < mmas_m * 2; ++i) {
                 Vector<u32, 4> chunk;
 #pragma unroll
-                for (int strip = 0; strip < 4; ++strip) {
-                    const float(&quad)[4] = sums[i / 2][strip];
-                    chunk[strip] = channels.activated_pair(strip * 2, quad[i % 2 * 2], quad[i % 2 * 2 + 1]);
+                for (int ni = 0; ni < 4; ++ni) {
+                    const float(&fragment)[4] = acc[i / 2][ni];
+                    chunk[ni] = channels.activated_pair(ni * 2, fragment[i % 2 * 2], fragment[i % 2 * 2 + 1]);
                 }
-                if (wanted >> i & 1) store_vector(chunk_at(position(turn, i)), chunk);
+                if (wanted >> i & 1) store_vector(chunk_at(position(round, i)), chunk);
             }
         }
     }
@@ -183,24 +184,23 @@ template <class Config> struct OutputRows {
     using T = typename Config::T;
     using Layout = Patch<Config>;
     using Taps = Vector<u32, Config::stored_taps>;  // A column of one channel's window.
-    static constexpr int rows = Config::warp_rows, runs = ceil_div(Config::stored_outputs, 32);
-    static constexpr int reach =
-        (rows - 1) * Config::stride_down + (Config::kernel_height - 1) * Config::dilation_down + 1;
+    static constexpr int rows = Config::warp_rows, vectors = ceil_div(Config::stored_outputs, 32);
+    static constexpr int footprint = (rows - 1) * Config::stride_h + (Config::kernel_h - 1) * Config::dilation_h + 1;
 
-    float sums[rows][runs * 4][4] = {};
+    float acc[rows][vectors * 4][4] = {};
 
-    static __device__ __forceinline__ int first_row() { return threadIdx.x / 32 / Config::warps_across * rows; }
-    static __device__ __forceinline__ int first_column() { return threadIdx.x / 32 % Config::warps_across * 16; }
+    static __device__ __forceinline__ int first_row() { return threadIdx.x / 32 / Config::warps_w * rows; }
+    static __device__ __forceinline__ int first_column() { return threadIdx.x / 32 % Config::warps_w * 16; }
 
     // Which row of the window of output `row` lies on this line of the patch, or -1.
     static __device__ __forceinline__ constexpr int tap_on(int line, int row) {
-        const int offset = line - row * Config::stride_down, tap = offset / Config::dilation_down;
-        return offset >= 0 && offset % Config::dilation_down == 0 && tap < Config::kernel_height ? tap : -1;
+        const int offset = line - row * Config::stride_h, tap = offset / Config::dilation_h;
+        return offset >= 0 && offset % Config::dilation_h == 0 && tap < Config::kernel_h ? tap : -1;
     }
 
-    // The depthwise sums come from tensor cores too: for 8 channels a tap is a diagonal matrix, and one product takes
-    // two taps. That needs no conversions and fewer instructions than FMA, and leaves the results as the next product
-    // wants them.
+    // The depthwise convolution runs on tensor cores too. For 8 channels a tap is a diagonal matrix, and one mma takes
+    // two taps. That needs no conversions and fewer instructions than FMA, and leaves the results laid out as the
+    // pointwise GEMM's A fragments.
     static __device__ __forceinline__ void add_taps(float (&filtered)[4], const u32 (&pixels)[4], const Taps& taps,
                                                     int first, int second) {
         const u32 diagonal = threadIdx.x % 32 / 8 == threadIdx.x % 4 ? ~0u : 0u;
@@ -222,71 +222,71 @@ template <class Config> struct OutputRows {
 
     // Gives 16 channels of each row, after the depthwise convolution and its activation.
     static __device__ __forceinline__ void filter(u32 (&results)[rows][4], const unsigned char* planes,
-                                                  const unsigned char* weights, int slice, int step) {
-        using Pair = Channels<Config, typename Config::AfterFiltering, 2>;
+                                                  const unsigned char* weights, int slice, int k_step) {
+        using Pair = Channels<Config, typename Config::DepthwiseActivation, 2>;
         constexpr int line_bytes = Layout::pitch * 16;
-        const int lane = threadIdx.x % 32, channel = step * 16 + lane % 4 * 2;
-        const Pair channels[2] = {{weights + Config::filter_operands_at, slice, channel},
-                                  {weights + Config::filter_operands_at, slice, channel + 8}};
+        const int lane = threadIdx.x % 32, channel = k_step * 16 + lane % 4 * 2;
+        const Pair channels[2] = {{weights + Config::depthwise_operands_at, slice, channel},
+                                  {weights + Config::depthwise_operands_at, slice, channel + 8}};
         float filtered[2][rows][4];
 #pragma unroll
         for (int i = 0; i < 2 * rows * 4; ++i)
             filtered[i / 4 / rows][i / 4 % rows][i % 4] = channels[i / 4 / rows].bias(i % 2);
 
-        const unsigned char* corner = planes + step * 2 * Layout::plane_bytes + (first_column() + lane % 16) * 16 +
-                                      first_row() * Config::stride_down * line_bytes;
+        const unsigned char* corner = planes + k_step * 2 * Layout::plane_bytes + (first_column() + lane % 16) * 16 +
+                                      first_row() * Config::stride_h * line_bytes;
 #pragma unroll
-        for (int across = 0; across < Config::kernel_width; ++across) {
-            const unsigned char* column = corner + Layout::place_of(across * Config::dilation_across) * 16;
+        for (int tap_x = 0; tap_x < Config::kernel_w; ++tap_x) {
+            const unsigned char* column = corner + Layout::place_of(tap_x * Config::dilation_w) * 16;
             u32 last[4];  // An odd last line, of both chunks.
-            if constexpr (reach % 2)
-                load_matrices(last, column + lane / 16 * Layout::plane_bytes + (reach - 1) * line_bytes);
+            if constexpr (footprint % 2)
+                load_matrices(last, column + lane / 16 * Layout::plane_bytes + (footprint - 1) * line_bytes);
 #pragma unroll
             for (int chunk = 0; chunk < 2; ++chunk) {
-                const int index = across * 32 + step * 16 + chunk * 8 + lane / 4;
+                const int index = tap_x * 32 + k_step * 16 + chunk * 8 + lane / 4;
                 const Taps taps = load_vector<Config::stored_taps>(
                     reinterpret_cast<const u32*>(weights + Config::taps_at) + index * Config::stored_taps);
 #pragma unroll
-                for (int line = 0; line + 1 < reach; line += 2) {
+                for (int line = 0; line + 1 < footprint; line += 2) {
                     u32 lines[4];
                     load_matrices(lines, column + chunk * Layout::plane_bytes + (line + lane / 16) * line_bytes);
                     add_two_lines(filtered[chunk], line, lines, taps);
                 }
-                constexpr int bottom = Config::kernel_height - 1;  // Only the last row's window gets that far.
-                if constexpr (reach % 2)
+                constexpr int bottom = Config::kernel_h - 1;  // Only the last row's window gets that far.
+                if constexpr (footprint % 2)
                     add_taps(filtered[chunk][rows - 1], last, taps, chunk == 0 ? bottom : -1, chunk == 1 ? bottom : -1);
             }
         }
 #pragma unroll
         for (int i = 0; i < rows * 4; ++i) {
-            const float(&quad)[4] = filtered[i % 4 / 2][i / 4];
-            results[i / 4][i % 4] = channels[i % 4 / 2].activated_pair(0, quad[i % 2 * 2], quad[i % 2 * 2 + 1]);
+            const float(&fragment)[4] = filtered[i % 4 / 2][i / 4];
+            results[i / 4][i % 4] = channels[i % 4 / 2].activated_pair(0, fragment[i % 2 * 2], fragment[i % 2 * 2 + 1]);
         }
     }
 
     __device__ __forceinline__ void add_slice(const unsigned char* planes, const unsigned char* weights, int slice) {
 #pragma unroll(rows == 1 ? 2 : 1)  // More rows have enough to overlap, and too few registers for two steps at once.
-        for (int step = 0; step < 2; ++step) {
-            if (ceil_div(Config::inner_channels, 16) % 2 && slice * 32 + step * 16 >= Config::inner_channels) break;
+        for (int k_step = 0; k_step < 2; ++k_step) {
+            if (ceil_div(Config::inner_channels, 16) % 2 && slice * 32 + k_step * 16 >= Config::inner_channels) break;
             u32 a[rows][4];
-            filter(a, planes, weights, slice, step);
+            filter(a, planes, weights, slice, k_step);
 #pragma unroll
-            for (int pair = 0; pair < runs * 2; ++pair) {
-                const StripPair b(weights + Config::project_at, step * runs * 2 + pair);
+            for (int pair = 0; pair < vectors * 2; ++pair) {
+                const FragmentsB b(weights + Config::project_at, k_step * vectors * 2 + pair);
 #pragma unroll
-                for (int i = 0; i < rows * 2; ++i) mma<T>(sums[i / 2][pair * 2 + i % 2], a[i / 2], b.strips[i % 2]);
+                for (int i = 0; i < rows * 2; ++i) mma<T>(acc[i / 2][pair * 2 + i % 2], a[i / 2], b.fragments[i % 2]);
             }
         }
     }
 
-    // The arguments are the output's row for the warp's first pixel, and how much of the image lies from there on.
-    __device__ __forceinline__ void write(const typename Config::Writer& writer, int first, int out_width,
+    // `first` is the epilogue's row for the warp's first pixel. The last two count the image from that pixel on.
+    __device__ __forceinline__ void write(const typename Config::Epilogue& epilogue, int first, int out_width,
                                           int rows_left, int columns_left) const {
-        constexpr int count = rows * 2 * runs, together = 4;  // Their loads' latencies overlap.
+        constexpr int count = rows * 2 * vectors, together = 4;  // Their loads' latencies overlap.
         const int lane = threadIdx.x % 32;
 #pragma unroll
         for (int start = 0; start < count; start += together) {
-            typename Config::Writer::Operands operands[together];
+            typename Config::Epilogue::Operands operands[together];
             int pixels[together], channels[together];
             bool wanted[together];
 #pragma unroll
@@ -295,65 +295,65 @@ template <class Config> struct OutputRows {
                 pixels[i] = first + row * out_width + column;
                 channels[i] = (start + i) / 2 / rows * 32 + lane % 4 * 8;
                 wanted[i] = row < rows_left && column < columns_left && channels[i] < Config::stored_outputs;
-                if (wanted[i]) operands[i] = writer.load(pixels[i], channels[i]);
+                if (wanted[i]) operands[i] = epilogue.load(pixels[i], channels[i]);
             }
 #pragma unroll
             for (int i = 0; i < together && start + i < count; ++i) {
-                Vector<float, 8> run;
+                Vector<float, 8> values;
 #pragma unroll
                 for (int j = 0; j < 8; ++j)
-                    run[j] = sums[(start + i) / 2 % rows][(start + i) / 2 / rows * 4 + j / 2][i % 2 * 2 + j % 2];
-                if (wanted[i]) writer.store(pixels[i], channels[i], operands[i], run);
+                    values[j] = acc[(start + i) / 2 % rows][(start + i) / 2 / rows * 4 + j / 2][i % 2 * 2 + j % 2];
+                if (wanted[i]) epilogue.store(pixels[i], channels[i], operands[i], values);
             }
         }
     }
 };
 
-// `weights` has all that a slice needs in one piece (see separable_weights.py). The next slice's piece arrives while
-// this one is worked on, and so does the next slice of the patch where nothing is expanded.
+// `weights` has each slice's weights packed together (see separable_weights.py). They are double-buffered: the next
+// slice's arrive while this one is worked on. So is the patch, where nothing is expanded.
 template <class Config> __global__ void __launch_bounds__(Patch<Config>::threads, Config::resident_blocks)
     separable(const typename Config::T* image, const unsigned char* weights, i64 height, i64 width, i64 out_height,
-              i64 out_width, i64 pad_top, i64 pad_left, const typename Config::Writer writer) {
+              i64 out_width, i64 pad_top, i64 pad_left, const typename Config::Epilogue epilogue) {
     using Layout = Patch<Config>;
     using Rows = OutputRows<Config>;
     constexpr int slices = ceil_div(Config::inner_channels, 32), stages = slices > 1 ? 2 : 1;
-    constexpr int tile_height = Config::warps_down * Config::warp_rows, tile_width = Config::warps_across * 16;
+    constexpr int tile_height = Config::warps_h * Config::warp_rows, tile_width = Config::warps_w * 16;
     constexpr int slice_bytes = 4 * Layout::plane_bytes;
 
-    const u32 tiles_across = ceil_div(u32(out_width), tile_width), tiles_down = ceil_div(u32(out_height), tile_height);
-    const u32 band = blockIdx.x / tiles_across, picture = band / tiles_down;
-    const int tile_y = (band - picture * tiles_down) * tile_height;
-    const int tile_x = (blockIdx.x - band * tiles_across) * tile_width;
-    const Layout patch = {int(picture), tile_y * Config::stride_down - int(pad_top),
-                          tile_x * Config::stride_across - int(pad_left), int(height), int(width)};
+    const u32 tiles_w = ceil_div(u32(out_width), tile_width), tiles_h = ceil_div(u32(out_height), tile_height);
+    const u32 tile_row = blockIdx.x / tiles_w, batch = tile_row / tiles_h;
+    const int tile_y = (tile_row - batch * tiles_h) * tile_height;
+    const int tile_x = (blockIdx.x - tile_row * tiles_w) * tile_width;
+    const Layout patch = {int(batch), tile_y * Config::stride_h - int(pad_top),
+                          tile_x * Config::stride_w - int(pad_left), int(height), int(width)};
     const int y = tile_y + Rows::first_row(), x = tile_x + Rows::first_column();
     const bool has_pixels = y < int(out_height) && x < int(out_width);
 
-    unsigned char* const pieces = dynamic_shared();
-    unsigned char* const planes = pieces + stages * Config::piece_bytes;
+    unsigned char* const weight_stages = dynamic_shared();
+    unsigned char* const planes = weight_stages + stages * Config::packed_bytes;
     const PatchLoader<Config> loader(image, patch);
     const auto start_loading = [&](int slice) {
 #pragma unroll
-        for (int first = 0; first < Config::piece_bytes; first += Layout::threads * 16) {
+        for (int first = 0; first < Config::packed_bytes; first += Layout::threads * 16) {
             const int at = first + threadIdx.x * 16;
-            if (first + Layout::threads * 16 <= Config::piece_bytes || at < Config::piece_bytes)
-                copy_async16(pieces + slice % 2 * Config::piece_bytes + at,
-                             weights + slice * Config::piece_bytes + at, true);
+            if (first + Layout::threads * 16 <= Config::packed_bytes || at < Config::packed_bytes)
+                copy_async16(weight_stages + slice % 2 * Config::packed_bytes + at,
+                             weights + slice * Config::packed_bytes + at, true);
         }
         if constexpr (!Config::expands) loader.start(planes + slice % 2 * slice_bytes, slice * 4);
         copy_async_commit();
     };
 
     Rows rows;
-    const auto walk_slices = [&](const auto& planes_of) {
+    const auto for_each_slice = [&](const auto& planes_of) {
 #pragma unroll 1
         for (int slice = 0; slice < slices; ++slice) {
             copy_async_wait<0>();
             __syncthreads();  // This slice has arrived, and every warp is done with the one before.
             if (slice + 1 < slices) start_loading(slice + 1);
-            const unsigned char* piece = pieces + slice % 2 * Config::piece_bytes;
-            const unsigned char* inner = planes_of(slice, piece);
-            if (has_pixels) rows.add_slice(inner, piece, slice);
+            const unsigned char* packed = weight_stages + slice % 2 * Config::packed_bytes;
+            const unsigned char* inner = planes_of(slice, packed);
+            if (has_pixels) rows.add_slice(inner, packed, slice);
         }
     };
 
@@ -364,15 +364,15 @@ template <class Config> __global__ void __launch_bounds__(Patch<Config>::threads
             loader.start(input + chunk * Layout::plane_bytes, chunk);
         start_loading(0);
         const Expander<Config> expander(planes, patch);
-        walk_slices([&](int slice, const unsigned char* piece) {
-            expander.run(patch, input, piece, slice);
+        for_each_slice([&](int slice, const unsigned char* packed) {
+            expander.run(patch, input, packed, slice);
             __syncthreads();
             return planes;
         });
     } else {
         start_loading(0);
-        walk_slices([&](int slice, const unsigned char*) { return planes + slice % 2 * slice_bytes; });
+        for_each_slice([&](int slice, const unsigned char*) { return planes + slice % 2 * slice_bytes; });
     }
-    rows.write(writer, (patch.picture * int(out_height) + y) * int(out_width) + x, out_width, int(out_height) - y,
+    rows.write(epilogue, (patch.batch * int(out_height) + y) * int(out_width) + x, out_width, int(out_height) - y,
                int(out_width) - x);
 }

@@ -8,10 +8,10 @@ from gpurt.graph.geometry.windows import windows
 from gpurt.kernels_cuda.conv.convolution import input_image
 from gpurt.kernels_cuda.conv.separable_tiles import Tile
 from gpurt.kernels_cuda.conv.separable_weights import Layers
-from gpurt.kernels_cuda.conv.window import epilogue_with_bias, reads_own_pixel, window_arguments, window_config
-from gpurt.kernels_cuda.elementwise.epilogue import make_writer
-from gpurt.kernels_cuda.gemm.tiles import RUN
-from gpurt.kernels_cuda.launch.launcher import TypeName, kernel
+from gpurt.kernels_cuda.conv.window import formula_with_bias, reads_own_pixel, window_arguments, window_config
+from gpurt.kernels_cuda.elementwise.epilogue import make_epilogue
+from gpurt.kernels_cuda.gemm.tiles import EPILOGUE_VEC_SIZE
+from gpurt.kernels_cuda.launch.launcher import TypeName
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.kernels_cuda.launch.thread_group import WARP
 from gpurt.plan.steps import Launch
@@ -35,46 +35,43 @@ def is_pointwise(operation: Operation) -> bool:
 def is_depthwise(operation: Operation) -> bool:
     if not _is_fixed_convolution(operation) or operation.shape(1)[:2] != (operation.attribute("group", 1), 1):
         return False
-    return all(side.span <= _WIDEST_SPAN and side.stride <= _LONGEST_STRIDE for side in windows(operation))
+    return all(axis.span <= _WIDEST_SPAN and axis.stride <= _LONGEST_STRIDE for axis in windows(operation))
 
 
 def launches(layers: Layers, tiles: Mapping[Tile, Dim], project: Site, out: Tensor) -> list[Launch]:
     """`tiles` says at which sizes each runs."""
     x = input_image(Site(layers.first.node, project.scope))
-    down, across = sides = windows(layers.depthwise.convolution)
-    writer = make_writer(epilogue_with_bias(project), out, TO_CHANNELS_LAST, RUN)
-    activations = {"AfterExpanding": layers.expand, "AfterFiltering": layers.depthwise}
-    generated = writer.source + "".join(
-        layer.source(f"Generated{name}") for name, layer in activations.items() if layer
-    )
-    arguments = (x, project.weight(layers.pieces()), *window_arguments(sides), *writer.arguments)
+    h, w = window = windows(layers.depthwise.convolution)
+    epilogue = make_epilogue(formula_with_bias(project), out, TO_CHANNELS_LAST, EPILOGUE_VEC_SIZE)
+    activations = {"ExpandActivation": layers.expand, "DepthwiseActivation": layers.depthwise}
+    generated = "".join(layer.source(f"Generated{name}") for name, layer in activations.items() if layer)
+    arguments = (x, project.weight(layers.packed()), *window_arguments(window), *epilogue.arguments)
     result: list[Launch] = []
     for tile, when in tiles.items():
-        source = kernel(
+        source = epilogue.kernel(
             "conv/separable.cu",
             "separable",
             generated,
-            Writer=TypeName("GeneratedWriter"),
             **{name: TypeName(f"Generated{name}") for name, layer in activations.items() if layer},
             T=x.dtype,
             expands=layers.expand is not None,
             pixel_stride=static(x.padded_channels),
             inner_channels=layers.inner_channels,
-            stored_outputs=static(writer.stored_columns),
-            **window_config(sides),
-            warps_down=tile.warps_down,
-            warps_across=tile.warps_across,
+            stored_outputs=static(epilogue.stored_columns),
+            **window_config(window),
+            warps_h=tile.warps_h,
+            warps_w=tile.warps_w,
             warp_rows=tile.warp_rows,
             resident_blocks=tile.resident_blocks(project.target),
             patch_height=tile.patch_height,
             phase_width=tile.phase_width,
             plane_length=tile.plane_length,
-            slabs_together=tile.slabs_together,
+            mmas_m=tile.mmas_m,
             stored_taps=layers.stored_taps,
-            piece_bytes=layers.piece_bytes,
+            packed_bytes=layers.packed_bytes,
             **layers.offsets,
         )
-        blocks = tile.count(x.shape[0], down.output, across.output)
+        blocks = tile.count(x.shape[0], h.output, w.output)
         result.append(
             Launch(source, blocks, WARP * tile.warps, arguments, tile.shared_bytes, when, is_alternative=bool(result))
         )

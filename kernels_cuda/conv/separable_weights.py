@@ -1,4 +1,4 @@
-"""The weights and activations of a separable block, as separable.cu reads them: one piece for each slice."""
+"""The weights and activations of a separable block, as separable.cu reads them: packed slice by slice."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +10,7 @@ from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, Formula
 from gpurt.plan.tensors import Tensor
 
 SLICE = 32  # The inner channels that a block of threads holds at once.
-STEP = 16  # The depth of one product on tensor cores.
+MMA_K = 16  # Of a 16-bit mma.
 _ACTIVATION = """\
 struct {name} {{
   static constexpr int operands = {count};
@@ -81,24 +81,24 @@ class Layers:
     def _parts(self) -> dict[str, np.ndarray]:
         """Each is [slices, bytes]."""
         project = _fragments(_padded(self.project.fixed(1)[:, :, 0, 0], SLICE, SLICE))
-        parts = {"project": project, "taps": self._taps(), "filter_operands": self.depthwise.operands()}
+        parts = {"project": project, "taps": self._taps(), "depthwise_operands": self.depthwise.operands()}
         if self.expand is not None:
-            expand = _fragments(_padded(self.first.fixed(1)[:, :, 0, 0], SLICE, STEP))
+            expand = _fragments(_padded(self.first.fixed(1)[:, :, 0, 0], SLICE, MMA_K))
             parts |= {"expand": expand.swapaxes(0, 1), "expand_operands": self.expand.operands()}
         slices = -(-self.inner_channels // SLICE)
         return {name: np.ascontiguousarray(part).view(np.uint8).reshape(slices, -1) for name, part in parts.items()}
 
     @property
     def offsets(self) -> dict[str, int]:
-        """Where each part lies in a piece."""
+        """Where each part lies in a slice's packed bytes."""
         starts = np.cumsum([0, *(part.shape[1] for part in self._parts.values())]).tolist()
         return {f"{name}_at": start for name, start in zip(self._parts, starts, strict=False)}
 
     @property
-    def piece_bytes(self) -> int:
+    def packed_bytes(self) -> int:
         return sum(part.shape[1] for part in self._parts.values())
 
-    def pieces(self) -> np.ndarray:
+    def packed(self) -> np.ndarray:
         return np.concatenate(list(self._parts.values()), axis=1)
 
     def _taps(self) -> np.ndarray:
@@ -114,12 +114,12 @@ def _padded(array: np.ndarray, *multiples: int) -> np.ndarray:
 
 
 def _fragments(weight: np.ndarray) -> np.ndarray:
-    """[outputs, depth] as [steps, runs of 32 outputs, pairs of strips, lanes, the 8 numbers that a lane takes].
+    """[N, K] as B fragments: [K steps, groups of 32 outputs, pairs of mma tiles, lanes, a lane's 8 numbers].
 
-    `mma` gives a thread two columns of each strip. In this order, four strips give it 8 neighbouring outputs.
+    `mma` gives a thread 2 columns of each tile. In this order, 4 tiles give it 8 neighbouring outputs.
     """
-    runs, steps = len(weight) // SLICE, weight.shape[1] // STEP
-    split = weight.reshape(runs, 4, 2, 2, 2, steps, 2, 4, 2)
-    run, receiver, pair, strip, column, step, register, holder, half = range(split.ndim)
-    ordered = split.transpose(step, run, pair, receiver, column, holder, strip, register, half)
-    return ordered.reshape(steps, runs, 2, 32, 8)
+    groups, k_steps = len(weight) // SLICE, weight.shape[1] // MMA_K
+    split = weight.reshape(groups, 4, 2, 2, 2, k_steps, 2, 4, 2)
+    group, receiver, pair, ni, column, k_step, register, holder, half = range(split.ndim)
+    ordered = split.transpose(k_step, group, pair, receiver, column, holder, ni, register, half)
+    return ordered.reshape(k_steps, groups, 2, 32, 8)

@@ -1,4 +1,4 @@
-"""What the launchers of convolutions have in common."""
+"""A sliding window as kernels take it, and a convolution's bias."""
 
 from collections.abc import Sequence
 
@@ -8,29 +8,29 @@ from gpurt.kernels_cuda.elementwise.formula import Formula
 from gpurt.kernels_cuda.launch.site import Site
 
 
-def window_config(sides: Sequence[Window]) -> dict[str, int]:
-    down, across = sides
+def window_config(window: Sequence[Window]) -> dict[str, int]:
+    h, w = window
     return {
-        "kernel_height": down.kernel,
-        "kernel_width": across.kernel,
-        "stride_down": down.stride,
-        "stride_across": across.stride,
-        "dilation_down": down.dilation,
-        "dilation_across": across.dilation,
+        "kernel_h": h.kernel,
+        "kernel_w": w.kernel,
+        "stride_h": h.stride,
+        "stride_w": w.stride,
+        "dilation_h": h.dilation,
+        "dilation_w": w.dilation,
     }
 
 
-def window_arguments(sides: Sequence[Window]) -> tuple[Dim, ...]:
-    down, across = sides
-    return down.size, across.size, down.output, across.output, down.before, across.before
+def window_arguments(window: Sequence[Window]) -> tuple[Dim, ...]:
+    h, w = window
+    return h.size, w.size, h.output, w.output, h.before, w.before
 
 
-def reads_own_pixel(sides: Sequence[Window]) -> bool:
-    return all(side.kernel == side.stride == 1 and side.before == side.after == 0 for side in sides)
+def reads_own_pixel(window: Sequence[Window]) -> bool:
+    return all(axis.kernel == axis.stride == 1 and axis.before == axis.after == 0 for axis in window)
 
 
-def epilogue_with_bias(site: Site) -> Formula:
+def formula_with_bias(site: Site) -> Formula:
     if not site.has(2):
-        return site.epilogue
+        return site.formula
     bias = site.input(2)
-    return site.epilogue.with_bias(bias.view((site.output_shape()[1], 1, 1), (bias.strides[0], 0, 0)))
+    return site.formula.with_bias(bias.view((site.output_shape()[1], 1, 1), (bias.strides[0], 0, 0)))

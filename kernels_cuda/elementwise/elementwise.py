@@ -1,9 +1,8 @@
 """One kernel for any formula over strided tensors. A copy is the simplest formula."""
 
 from gpurt.graph.dims import ceil_div
-from gpurt.kernels_cuda.elementwise.epilogue import make_writer, storage_order
+from gpurt.kernels_cuda.elementwise.epilogue import make_epilogue, storage_order
 from gpurt.kernels_cuda.elementwise.formula import Formula
-from gpurt.kernels_cuda.launch.launcher import TypeName, kernel
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import Tensor
 
@@ -12,18 +11,11 @@ THREADS = 256
 
 def compute(formula: Formula, out: Tensor) -> Launch:
     narrowest = min(t.dtype.itemsize for t in (out, *formula.operands) if isinstance(t, Tensor))
-    lanes = 8 if narrowest <= 2 else 4
-    writer = make_writer(formula, out, storage_order(out), lanes, long_rows=True)
-    source = kernel(
-        "elementwise/elementwise.cu",
-        "elementwise",
-        writer.source,
-        Writer=TypeName("GeneratedWriter"),
-        threads=THREADS,
-        one_row=writer.rows == 1,
-    )
-    blocks = ceil_div(writer.rows * ceil_div(writer.stored_columns, lanes), THREADS)
-    return Launch(source, blocks, THREADS, (*writer.arguments, writer.rows))
+    vec_size = 8 if narrowest <= 2 else 4
+    epilogue = make_epilogue(formula, out, storage_order(out), vec_size, long_rows=True)
+    source = epilogue.kernel("elementwise/elementwise.cu", "elementwise", threads=THREADS, one_row=epilogue.rows == 1)
+    blocks = ceil_div(epilogue.rows * ceil_div(epilogue.stored_columns, vec_size), THREADS)
+    return Launch(source, blocks, THREADS, (*epilogue.arguments, epilogue.rows))
 
 
 def copy(source: Tensor, out: Tensor) -> Launch:

@@ -57,10 +57,10 @@ def rotary_embedding(site: Site) -> list[Launch]:
             table, launch = gather_rows(site, table, site.input(3))
             launches.append(launch)
         tables.append(table.view((*table.shape[:-1], 1, 1, angles), (*table.strides[:-1], 0, 0, table.strides[-1])))
-    source, turned = (_in_pairs(each, angles, interleaved=bool(site.attribute("interleaved"))) for each in (x, out))
+    source, rotated = (_in_pairs(each, angles, interleaved=bool(site.attribute("interleaved"))) for each in (x, out))
     signs = site.weight(np.array([[-1], [1]], np.float32))
     formula = Formula((source, source.sliced(3, 1, 2, -1), *tables, signs), result="x0 * x2 + x1 * x3 * x4")
-    launches.append(compute(formula, turned))
+    launches.append(compute(formula, rotated))
     if (rest := x.shape[3] - 2 * angles) != 0:
         launches.append(copy(x.sliced(3, 2 * angles, rest), out.sliced(3, 2 * angles, rest)))
     return launches

@@ -1,17 +1,18 @@
-"""Generates the struct that loads a formula's operands, computes it and stores the result (see epilogue.cuh)."""
+"""Generates an epilogue: the struct that loads a formula's operands, computes it and stores it (see epilogue.cuh)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpurt.device.source import KernelSource
 from gpurt.graph.dims import Dim, divides, evaluate, product, symbols_in
 from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, COLUMN, Formula, compute_type
-from gpurt.kernels_cuda.launch.launcher import C_TYPES, literal
+from gpurt.kernels_cuda.launch.launcher import C_TYPES, ConfigValue, TypeName, kernel, literal
 from gpurt.plan.steps import Argument
 from gpurt.plan.tensors import Tensor
 
 _SOURCE = """\
-struct GeneratedWriter {{
-  static constexpr int lanes = {lanes};
+struct GeneratedEpilogue {{
+  static constexpr int vec_size = {vec_size};
   {members}
   struct Operands {{ {operand_members} }};
   __device__ __forceinline__ i64 stored_columns() const {{ return {stored_columns}; }}
@@ -21,14 +22,14 @@ struct GeneratedWriter {{
     return in;
   }}
   __device__ __forceinline__ void store(i64 row, i64 column, const Operands& in,
-                                        const Vector<{sum_type}, lanes>& sums) const {{
-    Vector<{out_type}, lanes> run;
+                                        const Vector<{accumulator_type}, vec_size>& acc) const {{
+    Vector<{out_type}, vec_size> results;
 #pragma unroll
-    for (int lane = 0; lane < lanes; ++lane) {{
+    for (int e = 0; e < vec_size; ++e) {{
       {statements}
-      run[lane] = {result};
+      results[e] = {result};
     }}
-    write_run<lanes, {out_access}, run);
+    store_strided<vec_size, {out_access}, results);
   }}
 }};
 """
@@ -36,17 +37,21 @@ _TYPICAL_SIZE = 64
 
 
 @dataclass(frozen=True)
-class Writer:
-    """The output seen as rows of columns, where a row's index runs over all the outer axes."""
+class Epilogue:
+    """It sees the output as a matrix: a column indexes the innermost axis, and a row all the others."""
 
     source: str
     arguments: tuple[Argument, ...]
     rows: Dim
     stored_columns: Dim  # With the padding.
 
+    def kernel(self, file: str, function: str, generated: str = "", /, **config: ConfigValue) -> KernelSource:
+        """A kernel whose `Config::Epilogue` is this one."""
+        return kernel(file, function, self.source + generated, Epilogue=TypeName("GeneratedEpilogue"), **config)
+
 
 def storage_order(tensor: Tensor) -> list[int]:
-    """The axes that have to be walked, outermost first."""
+    """The axes that matter to an address, outermost first."""
     typical = dict.fromkeys(symbols_in(tensor.strides), _TYPICAL_SIZE)
     axes = [
         axis
@@ -66,7 +71,9 @@ def _continues(tensor: Tensor, outer: int, inner: int) -> bool:
     return tensor.strides[outer] == tensor.strides[inner] * tensor.shape[inner]
 
 
-def make_writer(formula: Formula, out: Tensor, order: Sequence[int], lanes: int, *, long_rows: bool = False) -> Writer:
+def make_epilogue(
+    formula: Formula, out: Tensor, order: Sequence[int], vec_size: int, *, long_rows: bool = False
+) -> Epilogue:
     """The last axis of `order` gives the columns. With `long_rows`, so do all before it that memory allows."""
     tensors = {
         index: operand.broadcast_to(out.shape)
@@ -87,38 +94,33 @@ def make_writer(formula: Formula, out: Tensor, order: Sequence[int], lanes: int,
         return literal(dim) if isinstance(dim, int) else sizes.setdefault(dim, f"size{len(sizes)}")
 
     def access(name: str, tensor: Tensor, extent: Dim) -> str:
-        """The text from a run function's last template argument to its count."""
-        runs: list[tuple[Dim, Dim]] = []
-        for axis in reversed(row_axes):
-            if runs and tensor.strides[axis] == runs[-1][0] * runs[-1][1]:
-                runs[-1] = (runs[-1][0] * tensor.shape[axis], runs[-1][1])
-            else:
-                runs.append((tensor.shape[axis], tensor.strides[axis]))
+        """The text of a `load_strided` or `store_strided` call, from its last template argument to its count."""
+        merged = tensor.transposed(row_axes).merged_axes()
         address, index = name, "row"
-        for position, (length, stride) in enumerate(runs, 1):
+        for position, (length, stride) in enumerate(merged, 1):
             if stride != 0:
-                address += f" + {index if position == len(runs) else f'modulo({index}, {size(length)})'}"
+                address += f" + {index if position == len(merged) else f'modulo({index}, {size(length)})'}"
                 address += f" * {size(stride)}"
-            if any(outer != 0 for _, outer in runs[position:]):
+            if any(outer != 0 for _, outer in merged[position:]):
                 index = f"quotient({index}, {size(length)})"
-        step = tensor.strides[order[-1]] if order else 0
-        multiple = min(lanes, 16 // tensor.dtype.itemsize)
-        aligned = all(divides(multiple, dim) for dim in (tensor.offset, *(stride for _, stride in runs)))
-        count = "lanes" if divides(lanes, extent) else f"{size(extent)} - column"
-        return f"{literal(aligned)}>({address} + column * {size(step)}, {size(step)}, {count}"
+        column_stride = tensor.strides[order[-1]] if order else 0
+        multiple = min(vec_size, 16 // tensor.dtype.itemsize)
+        aligned = all(divides(multiple, dim) for dim in (tensor.offset, *(stride for _, stride in merged)))
+        count = "vec_size" if divides(vec_size, extent) else f"{size(extent)} - column"
+        return f"{literal(aligned)}>({address} + column * {size(column_stride)}, {size(column_stride)}, {count}"
 
-    loads, statements = [], [f"{formula.sum_type} {ACCUMULATOR} = sums[lane];", f"const i64 {COLUMN} = column + lane;"]
+    loads, statements = [], [f"{formula.accumulator_type} {ACCUMULATOR} = acc[e];", f"const i64 {COLUMN} = column + e;"]
     for index, operand in enumerate(formula.operands):
         if not isinstance(operand, Tensor):
             statements.append(f"const i64 x{index} = {size(operand)};")
             continue
         padded_alike = operand.is_channels_last and out.is_channels_last and operand.shape[1] == out.shape[1]
         extent = stored_columns if padded_alike else columns
-        load = f"in.x{index} = read_run<lanes, {access(f'in{index}', tensors[index], extent)});"
-        # A slice that ends a concatenation can have a run that is all padding.
+        load = f"in.x{index} = load_strided<vec_size, {access(f'in{index}', tensors[index], extent)});"
+        # A slice that ends a concatenation can have a vector that is all padding.
         loads.append(load if out.padding == 0 else f"if (column < {size(extent)}) {load}")
         kind = compute_type(operand.dtype)
-        statements.append(f"const {kind} x{index} = convert<{kind}>(in.x{index}[lane]);")
+        statements.append(f"const {kind} x{index} = convert<{kind}>(in.x{index}[e]);")
 
     out_type = C_TYPES[out.dtype]
     result = f"convert<{out_type}>({formula.result})"
@@ -129,10 +131,10 @@ def make_writer(formula: Formula, out: Tensor, order: Sequence[int], lanes: int,
     members += [f"const {C_TYPES[tensor.dtype]}* in{index};" for index, tensor in tensors.items()]
     members += [f"i64 {name};" for name in sizes.values()]
     source = _SOURCE.format(
-        lanes=lanes,
-        sum_type=formula.sum_type,
+        vec_size=vec_size,
+        accumulator_type=formula.accumulator_type,
         members="\n  ".join(members),
-        operand_members=" ".join(f"Vector<{C_TYPES[t.dtype]}, lanes> x{index};" for index, t in tensors.items()),
+        operand_members=" ".join(f"Vector<{C_TYPES[t.dtype]}, vec_size> x{index};" for index, t in tensors.items()),
         stored_columns=stored,
         loads="\n    ".join(loads),
         out_type=out_type,
@@ -141,4 +143,4 @@ def make_writer(formula: Formula, out: Tensor, order: Sequence[int], lanes: int,
         out_access=out_access,
     )
     rows = product(out.shape[axis] for axis in row_axes)
-    return Writer(source, (out, *tensors.values(), *sizes), rows, stored_columns)
+    return Epilogue(source, (out, *tensors.values(), *sizes), rows, stored_columns)

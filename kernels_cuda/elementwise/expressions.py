@@ -94,10 +94,10 @@ def _quantize(operation: Operation, terms: Terms) -> str:
     x, scale, zero_point = (*terms, None)[:3]
     divisor = _scalar(operation, 1)
     if INEXACT in operation.node.metadata_props and divisor:
-        steps = f"{x} * {literal(1 / divisor)}"
+        scaled = f"{x} * {literal(1 / divisor)}"
     else:
-        steps = _rounded(f"{_rounded(x, operation.dtype(1))} / {scale}", operation.dtype(1))
-    return f"scalar::quantize<{C_TYPES[operation.output_dtype()]}>({steps}, {zero_point or 0})"
+        scaled = _rounded(f"{_rounded(x, operation.dtype(1))} / {scale}", operation.dtype(1))
+    return f"scalar::quantize<{C_TYPES[operation.output_dtype()]}>({scaled}, {zero_point or 0})"
 
 
 def _dequantize(_: Operation, terms: Terms) -> str:

@@ -1,4 +1,4 @@
-"""A chain of elementwise ops as C++ statements on one element."""
+"""A formula is a chain of fused elementwise ops, as C++ statements on one element. An epilogue is made from one."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Formula:
     operands: tuple[Tensor | Dim, ...] = ()
     statements: tuple[str, ...] = ()
     result: str = ACCUMULATOR
-    sum_type: str = "float"  # The accumulator's.
+    accumulator_type: str = "float"
 
     def with_bias(self, bias: Tensor) -> Formula:
         addition = f"{ACCUMULATOR} += x{len(self.operands)};"

@@ -1,4 +1,4 @@
-"""Einsum, where it is a transposition, an outer product or a batch of matrix products."""
+"""Einsum, where it is a transposition, an outer product or a batched GEMM."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,10 +6,10 @@ from gpurt.graph.dims import Dim, broadcast, product
 from gpurt.graph.facts import Operation
 from gpurt.graph.geometry.einsum import einsum_labels
 from gpurt.kernels_cuda.elementwise.elementwise import compute
-from gpurt.kernels_cuda.elementwise.epilogue import make_writer
+from gpurt.kernels_cuda.elementwise.epilogue import make_epilogue
 from gpurt.kernels_cuda.elementwise.formula import Formula
 from gpurt.kernels_cuda.gemm.matmul import multiply
-from gpurt.kernels_cuda.gemm.tiles import RUN
+from gpurt.kernels_cuda.gemm.tiles import EPILOGUE_VEC_SIZE
 from gpurt.kernels_cuda.launch.launcher import launcher, needs_floats
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Launch
@@ -55,17 +55,17 @@ def einsum(site: Site) -> list[Launch]:
     for label, size in zip(left + right, site.shape(0) + site.shape(1), strict=True):
         sizes[label] = broadcast(sizes.get(label, 1), size)
     shared = [label for label in output if label in left and label in right]
-    rows, columns = ([label for label in output if label not in other] for other in (right, left))
-    summed = [label for label in left if label not in output]
-    if not summed:
+    m, n = ([label for label in output if label not in other] for other in (right, left))
+    k = [label for label in left if label not in output]
+    if not k:
         a, b = (_spread(site.input(index), labels, output) for index, labels in enumerate(inputs))
         return [compute(Formula((a, b), result="x0 * x1"), site.output(channels_last=False))]
     batch = [[label] for label in shared]
-    a = _grouped(site, site.input(0), left, [*batch, rows, summed], sizes)
-    b = _grouped(site, site.input(1), right, [*batch, columns, summed], sizes)
+    a = _grouped(site, site.input(0), left, [*batch, m, k], sizes)
+    b = _grouped(site, site.input(1), right, [*batch, n, k], sizes)
 
-    stored = shared + rows + columns
+    stored = shared + m + n
     result = Tensor.new(a.dtype, [sizes[label] for label in stored])
     site.set_output(result.transposed([stored.index(label) for label in output]))
     out = site.reshaped(result, (*a.shape[:-1], b.shape[-2]))
-    return multiply(site, a, b, make_writer(Formula(), out, range(out.rank), RUN), out.shape[:-2])
+    return multiply(site, a, b, make_epilogue(Formula(), out, range(out.rank), EPILOGUE_VEC_SIZE), out.shape[:-2])

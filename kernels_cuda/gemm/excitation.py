@@ -1,13 +1,13 @@
-"""The two small products of squeeze-and-excite in one kernel, with a block for each image."""
+"""The two small GEMVs of squeeze-and-excite in one kernel, with a block for each image."""
 
 import numpy as np
 
 from gpurt.graph.dims import static
 from gpurt.graph.facts import Operation
 from gpurt.graph.geometry.windows import windows
-from gpurt.kernels_cuda.conv.window import epilogue_with_bias
-from gpurt.kernels_cuda.elementwise.epilogue import make_writer
-from gpurt.kernels_cuda.gemm.matmul import packed_rows
+from gpurt.kernels_cuda.conv.window import formula_with_bias
+from gpurt.kernels_cuda.elementwise.epilogue import make_epilogue
+from gpurt.kernels_cuda.gemm.matmul import padded_rows
 from gpurt.kernels_cuda.gemm.tiles import chunk_elements
 from gpurt.kernels_cuda.launch.launcher import C_TYPES, TypeName, kernel
 from gpurt.kernels_cuda.launch.site import Site
@@ -20,17 +20,17 @@ _MOST_WEIGHT_BYTES = 64 << 10  # Of a layer. One multiprocessor reads them all, 
 _MOST_CHANNELS = 2048
 _LAYER = """\
 namespace {name} {{
-{writer}struct Layer {{
-  using Writer = GeneratedWriter;
+{epilogue}struct Layer {{
+  using Epilogue = GeneratedEpilogue;
   using T = {type};
-  static constexpr int depth = {depth}, outputs = {outputs}, stored_outputs = {stored_outputs}, members = {members};
+  static constexpr int k = {k}, n = {n}, stored_n = {stored_n}, group_size = {group_size};
 }};
 }}
 """
 
 
 def _weights(operation: Operation) -> np.ndarray | None:
-    """[outputs, depth], if the op multiplies one row of each image by a constant."""
+    """[N, K], if the op multiplies one row of each image by a constant."""
     if operation.op_type not in ("Conv", "MatMul") or (weight := operation.constant(1)) is None:
         return None
     if operation.op_type == "MatMul":
@@ -48,18 +48,18 @@ def suits(operation: Operation) -> bool:
 def _layer(site: Site, name: str) -> tuple[str, list[Argument]]:
     weight, x, out = _weights(site), site.input(), site.output()
     assert weight is not None
-    outputs, depth = weight.shape
-    writer = make_writer(epilogue_with_bias(site), out, TO_CHANNELS_LAST if out.rank == 4 else (0, 1), 1)
+    n, k = weight.shape
+    epilogue = make_epilogue(formula_with_bias(site), out, TO_CHANNELS_LAST if out.rank == 4 else (0, 1), 1)
     source = _LAYER.format(
         name=name,
-        writer=writer.source,
+        epilogue=epilogue.source,
         type=C_TYPES[x.dtype],
-        depth=depth,
-        outputs=outputs,
-        stored_outputs=static(writer.stored_columns),
-        members=min(power_of_two(-(-depth // chunk_elements(x.dtype))), WARP),
+        k=k,
+        n=n,
+        stored_n=static(epilogue.stored_columns),
+        group_size=min(power_of_two(-(-k // chunk_elements(x.dtype))), WARP),
     )
-    return source, [x, *x.strides[:2], packed_rows(site, 1, weight, x.dtype), *writer.arguments]
+    return source, [x, *x.strides[:2], padded_rows(site, 1, weight, x.dtype), *epilogue.arguments]
 
 
 def launch(first: Site, second: Site) -> Launch:

@@ -1,4 +1,4 @@
-"""Convolutions and matrix products of bytes, on tensor cores, with exact sums."""
+"""Convolutions and GEMMs of 8-bit integers, on tensor cores, with exact 32-bit accumulators."""
 
 from dataclasses import replace
 
@@ -7,10 +7,10 @@ import numpy as np
 from gpurt.graph.facts import BYTES, Operation
 from gpurt.graph.quantization import to_signed_bytes
 from gpurt.kernels_cuda.conv.convolution import convolve, input_image
-from gpurt.kernels_cuda.elementwise.epilogue import make_writer
+from gpurt.kernels_cuda.elementwise.epilogue import make_epilogue
 from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, Formula
 from gpurt.kernels_cuda.gemm.matmul import multiply_into_output
-from gpurt.kernels_cuda.gemm.tiles import RUN
+from gpurt.kernels_cuda.gemm.tiles import EPILOGUE_VEC_SIZE
 from gpurt.kernels_cuda.launch.launcher import launcher
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Launch
@@ -18,7 +18,7 @@ from gpurt.plan.tensors import TO_CHANNELS_LAST
 
 
 def _weights(operation: Operation) -> np.ndarray | None:
-    """Less their zero point, with the output's channels first."""
+    """The weights less their zero point, with the output's channels first."""
     weight, zero_point = operation.constant(1), operation.constant(3)
     if weight is None or weight.size == 0 or (operation.has(3) and zero_point is None):
         return None
@@ -41,25 +41,27 @@ def _declines(operation: Operation) -> str | None:
 
 
 @launcher("ConvInteger", "MatMulInteger", declines=_declines, takes_epilogue=True)
-def integer_product(site: Site) -> list[Launch]:
+def integer_gemm(site: Site) -> list[Launch]:
     weight = _weights(site)
     assert weight is not None
-    totals = weight.reshape(len(weight), -1).sum(axis=1, dtype=np.int32)
+    weight_sums = weight.reshape(len(weight), -1).sum(axis=1, dtype=np.int32)
     if site.op_type == "MatMulInteger":
-        return multiply_into_output(site, site.input(), weight, _centred(site, totals))
-    writer = make_writer(_centred(site, totals.reshape(-1, 1, 1)), site.output(), TO_CHANNELS_LAST, RUN)
-    return convolve(site, input_image(site), weight, writer, site.fixed(2).item() if site.has(2) else 0)
+        return multiply_into_output(site, site.input(), weight, _corrected(site, weight_sums))
+    epilogue = make_epilogue(
+        _corrected(site, weight_sums.reshape(-1, 1, 1)), site.output(), TO_CHANNELS_LAST, EPILOGUE_VEC_SIZE
+    )
+    return convolve(site, input_image(site), weight, epilogue, site.fixed(2).item() if site.has(2) else 0)
 
 
-def _centred(site: Site, totals: np.ndarray) -> Formula:
-    """The epilogue, after taking off what the input's zero point adds to each channel: itself times the weights."""
-    formula, zero_point = replace(site.epilogue, sum_type="int"), site.constant(2)
+def _corrected(site: Site, weight_sums: np.ndarray) -> Formula:
+    """The site's formula, after the zero point correction: each channel loses the zero point times its weights' sum."""
+    formula, zero_point = replace(site.formula, accumulator_type="int"), site.constant(2)
     if not site.has(2) or (zero_point is not None and not zero_point.any()):
         return formula
     if zero_point is not None:
-        return formula.with_bias(site.weight(totals * np.int32(-zero_point.item())))
+        return formula.with_bias(site.weight(weight_sums * np.int32(-zero_point.item())))
     first = len(formula.operands)
-    operands = (*formula.operands, site.weight(totals), site.input(2))
+    operands = (*formula.operands, site.weight(weight_sums), site.input(2))
     return replace(
         formula, operands=operands, statements=(f"{ACCUMULATOR} -= x{first} * x{first + 1};", *formula.statements)
     )

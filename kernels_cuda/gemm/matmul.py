@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""MatMul, as a batched GEMM."""
 
 from collections.abc import Sequence
 
@@ -7,14 +7,16 @@ import numpy as np
 from gpurt.graph.dims import Dim, divides, product, round_up, static
 from gpurt.graph.facts import Operation
 from gpurt.kernels_cuda.elementwise.elementwise import copy
-from gpurt.kernels_cuda.elementwise.epilogue import Writer, make_writer, storage_order
+from gpurt.kernels_cuda.elementwise.epilogue import Epilogue, make_epilogue, storage_order
 from gpurt.kernels_cuda.elementwise.formula import Formula
-from gpurt.kernels_cuda.gemm.packing import in_stages, stages_weights
-from gpurt.kernels_cuda.gemm.tiles import RUN, Product, chunk_elements, launch_product
+from gpurt.kernels_cuda.gemm.packing import pack_b, packs_b
+from gpurt.kernels_cuda.gemm.tiles import EPILOGUE_VEC_SIZE, GemmProblem, chunk_elements, launch_gemm
 from gpurt.kernels_cuda.launch.launcher import launcher, needs_floats
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import Tensor
+
+_FILE = "gemm/matmul.cu"
 
 
 def _declines(operation: Operation) -> str | None:
@@ -25,9 +27,9 @@ def _declines(operation: Operation) -> str | None:
 def matmul(site: Site) -> list[Launch]:
     a = site.input(0)
     if (weight := site.constant(1)) is not None:
-        return multiply_into_output(site, a, np.swapaxes(weight, -1, -2), site.epilogue)
+        return multiply_into_output(site, a, np.swapaxes(weight, -1, -2), site.formula)
     b = site.input(1).transposed([*range(site.rank(1) - 2), site.rank(1) - 1, site.rank(1) - 2])
-    return multiply_into_output(site, a, b, site.epilogue)
+    return multiply_into_output(site, a, b, site.formula)
 
 
 def multiply_into_output(site: Site, a: Tensor, b: Tensor | np.ndarray, formula: Formula) -> list[Launch]:
@@ -37,62 +39,60 @@ def multiply_into_output(site: Site, a: Tensor, b: Tensor | np.ndarray, formula:
         order = [*(axis for axis in order[:-1] if axis not in stored), *stored, a.rank - 1]
         a = a.transposed(order)
     out = site.output_in_order(order, strided=True)
-    return multiply(site, a, b, make_writer(formula, out, order, RUN), out.shape[:-2])
+    return multiply(site, a, b, make_epilogue(formula, out, order, EPILOGUE_VEC_SIZE), out.shape[:-2])
 
 
-def packed_rows(site: Site, index: int, weight: np.ndarray, dtype: np.dtype) -> Tensor:
-    """What was made of an arrangeable input, with zeros after each row, up to a whole chunk."""
+def padded_rows(site: Site, index: int, weight: np.ndarray, dtype: np.dtype) -> Tensor:
+    """Weights made from a `packable` input, with each row padded with zeros to a whole chunk."""
     padding = -weight.shape[-1] % chunk_elements(dtype)
-    return site.arranged(index, np.pad(weight, [(0, 0)] * (weight.ndim - 1) + [(0, padding)]), dtype)
+    return site.packed_weight(index, np.pad(weight, [(0, 0)] * (weight.ndim - 1) + [(0, padding)]), dtype)
 
 
-def multiply(site: Site, a: Tensor, b: Tensor | np.ndarray, writer: Writer, batch: Sequence[Dim] = ()) -> list[Launch]:
-    """Both operands have the depth last. A single matrix b makes all a's other axes rows.
+def multiply(
+    site: Site, a: Tensor, b: Tensor | np.ndarray, epilogue: Epilogue, batch: Sequence[Dim] = ()
+) -> list[Launch]:
+    """Both operands have K last. If b is a single matrix, all of a's other axes fold into M.
 
-    An array is what was made of `site.arrangeable(1)`.
+    A NumPy array must have been made from `site.packable(1)`.
     """
     if isinstance(b, np.ndarray):
-        if b.ndim == 2 and b.size and stages_weights(site.target):
-            return _multiply_by_staged(site, a, b, writer)
-        b = packed_rows(site, 1, b, a.dtype)
+        if b.ndim == 2 and b.size and packs_b(site.target):
+            return _multiply_by_packed(site, a, b, epilogue)
+        b = padded_rows(site, 1, b, a.dtype)
     if all(size == 1 for size in b.shape[:-2]):
         a, b = _as_matrices(site, a, (1, 1), product(a.shape[:-1])), _as_matrices(site, b, (1, 1), b.shape[-2])
     else:
         pair = (product(batch[:-1]), batch[-1])
         a, b = (_as_matrices(site, each, pair, each.shape[-2], batch) for each in (a, b))
-    outer, inner, rows, depth = a.shape
+    outer, inner, m, k = a.shape
     if isinstance(b.shape[3], int):
-        depth = b.shape[3]
-    columns = b.shape[2]
-    sizes = {"columns": columns, "depth": depth, "b_stride": b.strides[2]}
+        k = b.shape[3]
+    n = b.shape[2]
+    sizes = {"n": n, "k": k, "b_stride": b.strides[2]}
     config = {name: size if isinstance(size, int) and size >= 0 else -1 for name, size in sizes.items()}
-    arguments = (a, *a.strides[:3], b, *b.strides[:3], inner, rows, columns, depth)
-    return launch_product(
-        site, Product("gemm/matmul.cu", config, arguments, a.dtype, outer * inner, rows, columns, depth), writer
-    )
+    arguments = (a, *a.strides[:3], b, *b.strides[:3], inner, m, n, k)
+    return launch_gemm(site, GemmProblem(_FILE, config, arguments, a.dtype, outer * inner, m, n, k), epilogue)
 
 
-def _multiply_by_staged(site: Site, a: Tensor, weight: np.ndarray, writer: Writer) -> list[Launch]:
-    rows, columns, depth = product(a.shape[:-1]), len(weight), round_up(weight.shape[1], chunk_elements(a.dtype))
-    a, b = _as_matrices(site, a, (1, 1), rows), site.arranged(1, in_stages(weight[None], a.dtype), a.dtype)
-    config = {"columns": columns, "depth": static(depth), "b_stride": 0}
-    arguments = (a, *a.strides[:3], b, 0, 0, 0, 1, rows, columns, depth)
-    return launch_product(
-        site, Product("gemm/matmul.cu", config, arguments, a.dtype, 1, rows, columns, depth, True), writer
-    )
+def _multiply_by_packed(site: Site, a: Tensor, weight: np.ndarray, epilogue: Epilogue) -> list[Launch]:
+    m, n, k = product(a.shape[:-1]), len(weight), round_up(weight.shape[1], chunk_elements(a.dtype))
+    a, b = _as_matrices(site, a, (1, 1), m), site.packed_weight(1, pack_b(weight[None], a.dtype), a.dtype)
+    config = {"n": n, "k": static(k), "b_stride": 0}
+    arguments = (a, *a.strides[:3], b, 0, 0, 0, 1, m, n, k)
+    return launch_gemm(site, GemmProblem(_FILE, config, arguments, a.dtype, 1, m, n, k, packed_b=True), epilogue)
 
 
 def _as_matrices(
-    site: Site, tensor: Tensor, pair: tuple[Dim, Dim], rows: Dim, batch: Sequence[Dim] | None = None
+    site: Site, tensor: Tensor, pair: tuple[Dim, Dim], m: Dim, batch: Sequence[Dim] | None = None
 ) -> Tensor:
-    """[outer, inner, rows, depth], with rows of whole chunks: a view if possible, or else of a padded copy."""
+    """[outer, inner, M, K], with rows of whole chunks: a view if possible, or else of a padded copy."""
     chunk = chunk_elements(tensor.dtype)
 
     def spread(source: Tensor) -> Tensor:
         return source if batch is None else source.broadcast_to((*batch, *source.shape[-2:]))
 
     def folded(source: Tensor) -> Tensor | None:
-        return spread(source).reshaped((*pair, rows, source.shape[-1]))
+        return spread(source).reshaped((*pair, m, source.shape[-1]))
 
     def padded(source: Tensor) -> Tensor:
         result = Tensor.new(source.dtype, source.shape, multiple=chunk)

@@ -1,4 +1,4 @@
-"""Chooses the tiles of a product (see gemm.cuh). Each gets a large and a small one, and the size picks."""
+"""Chooses a GEMM's tiles (see gemm.cuh). A large and a small one are compiled, and the size of a call picks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,48 +8,49 @@ import numpy as np
 
 from gpurt.graph.dims import Dim, at_most, bounds, ceil_div, less, maximum, minimum
 from gpurt.graph.facts import FLOAT32
-from gpurt.kernels_cuda.elementwise.epilogue import Writer
-from gpurt.kernels_cuda.launch.launcher import TypeName, kernel
+from gpurt.kernels_cuda.elementwise.epilogue import Epilogue
 from gpurt.kernels_cuda.launch.site import Site, Target
 from gpurt.plan.steps import Argument, Launch
 from gpurt.support.experiments import Experiment
 
-RUN = 8  # The columns that a thread stores at once.
-CHUNK_BYTES = 16
-_MOST_SPLITS = 8
-_FEWEST_STEPS_PER_SPLIT = 4  # With fewer, adding up the parts costs more than it saves.
-_DEEP_BYTES = 1024  # Of a row. From here on arithmetic, not memory, bounds a product.
+EPILOGUE_VEC_SIZE = 8  # The columns that a thread hands the epilogue at once.
+CHUNK_BYTES = 16  # A chunk is what one cp.async moves.
+_MAX_SPLITS = 8
+_MIN_K_BLOCKS_PER_SPLIT = 4  # With fewer, the split-K reduction costs more than it saves.
+_LARGE_K_BYTES = 1024  # Of a row. From here on arithmetic, not memory, bounds a GEMM.
 _SWIZZLE_PERIOD = 1024  # What aligning the stages for wgmma may skip.
 _LARGEST_INDEX = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Product:
-    """The kernel has its file's name, and takes `arguments` as its problem."""
+class GemmProblem:
+    """The kernel is named after its file. `arguments` fill its `Problem` struct."""
 
     file: str
     config: Mapping[str, bool | int]
     arguments: Sequence[Argument]
     dtype: np.dtype
     batches: Dim
-    rows: Dim
-    columns: Dim
-    depth: Dim
-    has_staged_b: bool = False
+    m: Dim
+    n: Dim
+    k: Dim
+    packed_b: bool = False
 
 
 @dataclass(frozen=True)
 class Tile:
-    rows: int
-    columns: int
-    warps_down: int
-    warps_across: int
+    """A thread block's tile of the output, and how its warps divide it."""
+
+    m: int
+    n: int
+    warps_m: int
+    warps_n: int
     stages: int
-    resident_blocks: int = 1  # What the compiler must leave registers for.
+    resident_blocks: int = 1  # The launch bounds' minimum of blocks for each multiprocessor.
     warpgroups: bool = False  # Whether it multiplies with wgmma.
 
-    def count(self, product: Product) -> Dim:
-        return product.batches * ceil_div(product.rows, self.rows) * ceil_div(product.columns, self.columns)
+    def count(self, problem: GemmProblem) -> Dim:
+        return problem.batches * ceil_div(problem.m, self.m) * ceil_div(problem.n, self.n)
 
 
 def chunk_elements(dtype: np.dtype) -> int:
@@ -60,94 +61,94 @@ def on_hopper_with(target: Target, experiment: Experiment) -> bool:
     return target.capability == (9, 0) and experiment in target.experiments
 
 
-def _uses_tensor_cores(product: Product, target: Target) -> bool:
-    return product.dtype != FLOAT32 or target.allows_tf32
+def _uses_tensor_cores(problem: GemmProblem, target: Target) -> bool:
+    return problem.dtype != FLOAT32 or target.allows_tf32
 
 
-def _suits_warpgroups(product: Product, target: Target) -> bool:
+def _suits_warpgroups(problem: GemmProblem, target: Target) -> bool:
     """wgmma would cut float32 down to tf32, where `mma`'s operands are rounded."""
-    has_whole_steps = chunks_per_step(product.depth, product.dtype) == 8
-    return on_hopper_with(target, Experiment.WGMMA) and product.dtype != FLOAT32 and has_whole_steps
+    has_full_k_blocks = chunks_per_k_block(problem.k, problem.dtype) == 8
+    return on_hopper_with(target, Experiment.WGMMA) and problem.dtype != FLOAT32 and has_full_k_blocks
 
 
-def _large_tile(product: Product, target: Target) -> Tile:
-    columns, width = product.columns, 128
-    if isinstance(columns, int):  # Each further tile across reads a again, which costs about as much as 32 columns.
-        width = min((128, 96, 64, 32), key=lambda each: -(-columns // each) * (each + 32))
-    if _suits_warpgroups(product, target):  # One block multiplies while the other waits at its barrier, or stores.
+def _large_tile(problem: GemmProblem, target: Target) -> Tile:
+    n, width = problem.n, 128
+    if isinstance(n, int):  # Each further tile along N reads a again, which costs about as much as 32 columns.
+        width = min((128, 96, 64, 32), key=lambda each: -(-n // each) * (each + 32))
+    if _suits_warpgroups(problem, target):  # One block multiplies while the other waits at its barrier, or stores.
         return Tile(128, width, 8, 1, stages=3, resident_blocks=2, warpgroups=True)
     if width < 128:
         return Tile(128, width, 4, 1, stages=3)
-    is_deep = bounds(product.depth)[1] * product.dtype.itemsize >= _DEEP_BYTES
+    has_large_k = bounds(problem.k)[1] * problem.dtype.itemsize >= _LARGE_K_BYTES
     # Four large warps read shared memory least. Eight smaller ones hide the epilogue's latency better.
-    return Tile(128, 128, 2, 2 if _uses_tensor_cores(product, target) and is_deep else 4, stages=3, resident_blocks=2)
+    return Tile(
+        128, 128, 2, 2 if _uses_tensor_cores(problem, target) and has_large_k else 4, stages=3, resident_blocks=2
+    )
 
 
-def _small_tile(product: Product) -> Tile:
-    return Tile(64, 32, 4, 1, stages=4) if bounds(product.columns)[1] <= 32 else Tile(64, 64, 2, 2, stages=4)
+def _small_tile(problem: GemmProblem) -> Tile:
+    return Tile(64, 32, 4, 1, stages=4) if bounds(problem.n)[1] <= 32 else Tile(64, 64, 2, 2, stages=4)
 
 
-def chunks_per_step(depth: Dim, dtype: np.dtype) -> int:
-    """Half steps, where whole ones would be much padding."""
-    if not isinstance(depth, int):
+def chunks_per_k_block(k: Dim, dtype: np.dtype) -> int:
+    """A K block is 128 bytes, or 64 where much of that would be padding."""
+    if not isinstance(k, int):
         return 8
-    chunks = depth // chunk_elements(dtype)
+    chunks = k // chunk_elements(dtype)
     return 4 if chunks < 32 and 0 < chunks % 8 <= 4 else 8
 
 
-def choose_tiles(product: Product, target: Target, steps: Dim) -> list[tuple[Tile, Dim, Dim]]:
-    """Each tile, with the condition under which it runs and the count of blocks that share its depth."""
-    large, small = _large_tile(product, target), _small_tile(product)
-    leaves_gpu_idle = less(large.count(product), target.multiprocessors)
-    spare = target.multiprocessors // maximum(small.count(product), 1)
-    splits = maximum(minimum(minimum(spare, steps // _FEWEST_STEPS_PER_SPLIT), _MOST_SPLITS), 1)
+def choose_tiles(problem: GemmProblem, target: Target, k_blocks: Dim) -> list[tuple[Tile, Dim, Dim]]:
+    """Each tile, with the condition under which it runs and its count of split-K blocks."""
+    large, small = _large_tile(problem, target), _small_tile(problem)
+    leaves_gpu_idle = less(large.count(problem), target.multiprocessors)
+    spare = target.multiprocessors // maximum(small.count(problem), 1)
+    splits = maximum(minimum(minimum(spare, k_blocks // _MIN_K_BLOCKS_PER_SPLIT), _MAX_SPLITS), 1)
     return [(small, leaves_gpu_idle, splits), (large, 1 - leaves_gpu_idle, 1)]
 
 
-def launch_product(site: Site, product: Product, writer: Writer) -> list[Launch]:
+def launch_gemm(site: Site, problem: GemmProblem, epilogue: Epilogue) -> list[Launch]:
     target = site.target
-    site.require(at_most(product.depth, _LARGEST_INDEX // 2), "fewer than 2^30 terms in each sum")
-    chunks = chunks_per_step(product.depth, product.dtype)
-    steps = ceil_div(product.depth, chunks * chunk_elements(product.dtype))
+    site.require(at_most(problem.k, _LARGEST_INDEX // 2), "fewer than 2^30 terms in each sum")
+    chunks = chunks_per_k_block(problem.k, problem.dtype)
+    k_blocks = ceil_div(problem.k, chunks * chunk_elements(problem.dtype))
     launches: list[Launch] = []
-    for tile, when, parts in choose_tiles(product, target, steps):
+    for tile, when, splits in choose_tiles(problem, target, k_blocks):
         if when == 0:
             continue
-        stage_bytes = (tile.rows + tile.columns) * chunks * CHUNK_BYTES
+        stage_bytes = (tile.m + tile.n) * chunks * CHUNK_BYTES
         stages = min(tile.stages, target.max_shared_bytes // stage_bytes) if target.capability >= (8, 0) else 2
-        source = kernel(
-            product.file,
-            PurePath(product.file).stem,
-            writer.source,
-            Writer=TypeName("GeneratedWriter"),
-            T=product.dtype,
-            tensor_cores=_uses_tensor_cores(product, target),
+        source = epilogue.kernel(
+            problem.file,
+            PurePath(problem.file).stem,
+            T=problem.dtype,
+            tensor_cores=_uses_tensor_cores(problem, target),
             warpgroups=tile.warpgroups,
-            staged_b=product.has_staged_b,
-            is_batched=product.batches != 1,
-            may_split=parts != 1,
-            tile_rows=tile.rows,
-            tile_columns=tile.columns,
-            warps_down=tile.warps_down,
-            warps_across=tile.warps_across,
+            packed_b=problem.packed_b,
+            is_batched=problem.batches != 1,
+            split_k=splits != 1,
+            block_m=tile.m,
+            block_n=tile.n,
+            warps_m=tile.warps_m,
+            warps_n=tile.warps_n,
             resident_blocks=tile.resident_blocks,
             chunks=chunks,
             stages=stages,
-            **product.config,
+            **problem.config,
         )
-        scratch: list[Argument] = [None, None]
-        if parts != 1:
+        workspace: list[Argument] = [None, None]
+        if splits != 1:
             # A split launch has at most one block for each multiprocessor.
-            partials = target.multiprocessors * max(tile.rows * tile.columns, 64 * 64)
-            scratch[0] = site.workspace("partial products", FLOAT32, partials)
-            scratch[1] = site.workspace("arrivals at a tile", np.dtype(np.uint32), target.multiprocessors)
+            partials = target.multiprocessors * max(tile.m * tile.n, 64 * 64)
+            workspace[0] = site.workspace("split-K partials", FLOAT32, partials)
+            workspace[1] = site.workspace("split-K arrivals", np.dtype(np.uint32), target.multiprocessors)
         launches.append(
             Launch(
                 source,
-                (tile.count(product), parts),
-                32 * tile.warps_down * tile.warps_across,
-                (*product.arguments, *writer.arguments, *scratch),
-                shared_bytes=int(min(stages, bounds(steps)[1])) * stage_bytes + tile.warpgroups * _SWIZZLE_PERIOD,
+                (tile.count(problem), splits),
+                32 * tile.warps_m * tile.warps_n,
+                (*problem.arguments, *epilogue.arguments, *workspace),
+                shared_bytes=int(min(stages, bounds(k_blocks)[1])) * stage_bytes + tile.warpgroups * _SWIZZLE_PERIOD,
                 when=when,
                 is_alternative=bool(launches),
             )

@@ -39,14 +39,14 @@ template <class T> struct Grid {
 
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
-    grid_sample(const Image<Config> image, const typename Config::Writer writer,
+    grid_sample(const Image<Config> image, const typename Config::Epilogue epilogue,
                 const Grid<typename Config::Coordinate> grid) {
     const i64 index = thread_in_grid<Config::threads>();
-    if (index >= image.out_runs) return;
+    if (index >= image.out_vectors) return;
     const auto at = image.locate(index);
-    const auto operands = writer.load(at.row, at.column);
+    const auto operands = epilogue.load(at.row, at.column);
     const auto* point = grid.data + at.batch * grid.batch_stride + at.y * grid.y_stride + at.x * grid.x_stride;
     const auto xs = taps_at<Config>(to_float(point[0]), image.width);
     const auto ys = taps_at<Config>(to_float(point[grid.coordinate_stride]), image.height);
-    writer.store(at.row, at.column, operands, sample(image, at, ys, xs));
+    epilogue.store(at.row, at.column, operands, sample(image, at, ys, xs));
 }

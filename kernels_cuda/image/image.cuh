@@ -1,29 +1,29 @@
-// For kernels in which a thread makes one run of an output pixel from a few input pixels (see image.py).
+// For kernels in which a thread makes one vector of an output pixel from a few input pixels (see image.py).
 #pragma once
 #include "indexer.cuh"
 
-// A run is `lanes` channels in channels-last layout. In any other it is one element, so that a warp covers a line.
+// In channels-last layout a vector is `vec_size` channels. In any other it is one element, so a warp covers a line.
 template <class Config> struct Image {
     using T = typename Config::T;
-    static constexpr int lanes = Config::Writer::lanes;
+    static constexpr int vec_size = Config::Epilogue::vec_size;
 
     const T* data;
     i64 batch_stride, channel_stride, y_stride, x_stride;
-    i64 channels, height, width, out_height, out_width, out_runs;
+    i64 channels, height, width, out_height, out_width, out_vectors;
 
     struct Place {
-        i64 row, column;  // As the writer counts.
+        i64 row, column;  // As the epilogue counts.
         i64 batch;
         int y, x;
-        const T* plane;  // The input's pixel (0, 0), at this run's channels.
+        const T* plane;  // The input's pixel (0, 0), at this vector's channels.
     };
 
     __device__ __forceinline__ Place locate(i64 index) const {
         Place at;
         i64 channel, line;
-        if constexpr (Config::channel_runs > 0) {
-            at.row = quotient(index, Config::channel_runs);
-            channel = at.column = (index - at.row * Config::channel_runs) * lanes;
+        if constexpr (Config::channel_vectors > 0) {
+            at.row = quotient(index, Config::channel_vectors);
+            channel = at.column = (index - at.row * Config::channel_vectors) * vec_size;
             line = quotient(at.row, out_width);
             at.x = at.row - line * out_width;
         } else {
@@ -32,7 +32,7 @@ template <class Config> struct Image {
         }
         at.batch = quotient(line, out_height);
         at.y = line - at.batch * out_height;
-        if constexpr (Config::channel_runs == 0) {
+        if constexpr (Config::channel_vectors == 0) {
             const i64 plane = at.batch;
             at.batch = quotient(plane, channels);
             channel = plane - at.batch * channels;
@@ -41,9 +41,9 @@ template <class Config> struct Image {
         return at;
     }
 
-    __device__ __forceinline__ Vector<T, lanes> read(const Place& at, int y, int x) const {
-        const i64 step = Config::channel_runs > 0 ? Config::pixel_stride : x_stride;
-        return load_vector<lanes>(at.plane + y * y_stride + x * step);
+    __device__ __forceinline__ Vector<T, vec_size> read(const Place& at, int y, int x) const {
+        const i64 step = Config::channel_vectors > 0 ? Config::pixel_stride : x_stride;
+        return load_vector<vec_size>(at.plane + y * y_stride + x * step);
     }
 };
 
@@ -65,20 +65,20 @@ __device__ __forceinline__ void cubic_weights(float (&weights)[4], float fractio
 template <class Config, int Count>
 __device__ __forceinline__ auto sample(const Image<Config>& image, const typename Image<Config>::Place& at,
                                        const Taps<Count>& ys, const Taps<Count>& xs) {
-    constexpr int lanes = Image<Config>::lanes;
-    Vector<float, lanes> sums;
+    constexpr int vec_size = Image<Config>::vec_size;
+    Vector<float, vec_size> sums;
 #pragma unroll
     for (int i = 0; i < Count; ++i) {
 #pragma unroll
         for (int j = 0; j < Count; ++j) {
-            Vector<typename Config::T, lanes> pixel = {};
+            Vector<typename Config::T, vec_size> pixel = {};
             if ((ys.index[i] | xs.index[j]) >= 0) pixel = image.read(at, ys.index[i], xs.index[j]);
             const auto values = convert_vector<float>(pixel);
             const float weight = ys.weight[i] * xs.weight[j];
 #pragma unroll
-            for (int lane = 0; lane < lanes; ++lane) {
-                const float term = weight * values[lane];
-                sums[lane] = i + j == 0 ? term : sums[lane] + term;
+            for (int e = 0; e < vec_size; ++e) {
+                const float term = weight * values[e];
+                sums[e] = i + j == 0 ? term : sums[e] + term;
             }
         }
     }

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from gpurt.graph.dims import ceil_div, divides, static
-from gpurt.kernels_cuda.elementwise.epilogue import make_writer
+from gpurt.kernels_cuda.elementwise.epilogue import make_epilogue
 from gpurt.kernels_cuda.launch.indexer import VECTOR_BYTES
-from gpurt.kernels_cuda.launch.launcher import TypeName, kernel
+from gpurt.kernels_cuda.launch.launcher import ConfigValue
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Argument, Launch
 from gpurt.plan.tensors import CHANNEL_MULTIPLE, TO_CHANNELS_LAST, Tensor
@@ -28,7 +28,7 @@ def image_launch(
     arguments: Sequence[Argument],
     *,
     scattered: bool = False,
-    **config: TypeName | bool | int | float,
+    **config: ConfigValue,
 ) -> Launch:
     """Input 0 and the output have the same channels, and a rank of up to 4.
 
@@ -42,25 +42,23 @@ def image_launch(
         is_slice = _is_slice_of_channels(site.input())
         x = site.input() if is_slice else site.channels_last()
         pixel_stride = static(x.strides[3] if is_slice else x.padded_channels)
-        lanes = VECTOR_BYTES // x.dtype.itemsize
-        channel_runs = static(x.padded_channels) // lanes
-        writer = make_writer(site.epilogue, out, TO_CHANNELS_LAST, lanes)
-        runs = writer.rows * channel_runs
+        vec_size = VECTOR_BYTES // x.dtype.itemsize
+        channel_vectors = static(x.padded_channels) // vec_size
+        epilogue = make_epilogue(site.formula, out, TO_CHANNELS_LAST, vec_size)
+        vectors = epilogue.rows * channel_vectors
     else:
-        x, channel_runs, pixel_stride, runs = site.input(), 0, 0, out.size
-        writer = make_writer(site.epilogue, out, range(out.rank), 1)
+        x, channel_vectors, pixel_stride, vectors = site.input(), 0, 0, out.size
+        epilogue = make_epilogue(site.formula, out, range(out.rank), 1)
     missing = 4 - x.rank
     sizes, out_sizes = ((1,) * missing + each.shape for each in (x, out))
-    image = (x, *(0,) * missing, *x.strides, *sizes[1:], *out_sizes[2:], runs)
-    source = kernel(
+    image = (x, *(0,) * missing, *x.strides, *sizes[1:], *out_sizes[2:], vectors)
+    source = epilogue.kernel(
         file,
         function,
-        writer.source,
-        Writer=TypeName("GeneratedWriter"),
         T=x.dtype,
         threads=_THREADS,
-        channel_runs=channel_runs,
+        channel_vectors=channel_vectors,
         pixel_stride=pixel_stride,
         **config,
     )
-    return Launch(source, ceil_div(runs, _THREADS), _THREADS, (*image, *writer.arguments, *arguments))
+    return Launch(source, ceil_div(vectors, _THREADS), _THREADS, (*image, *epilogue.arguments, *arguments))

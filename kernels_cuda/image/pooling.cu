@@ -14,44 +14,43 @@ __device__ __forceinline__ int counted_taps(int first, int size, Padding padding
 
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
-    pool(const Image<Config> image, const typename Config::Writer writer, Padding y_padding, Padding x_padding) {
+    pool(const Image<Config> image, const typename Config::Epilogue epilogue, Padding y_padding, Padding x_padding) {
     using T = typename Config::T;
-    constexpr int lanes = Config::Writer::lanes, taps_y = Config::taps_y, taps_x = Config::taps_x;
-    constexpr int unrolled_x = taps_x <= 8 ? taps_x : 4, unrolled_y = taps_x * taps_y <= 16 ? taps_y : 1;
+    constexpr int vec_size = Config::Epilogue::vec_size, kernel_h = Config::kernel_h, kernel_w = Config::kernel_w;
+    constexpr int unrolled_x = kernel_w <= 8 ? kernel_w : 4, unrolled_y = kernel_w * kernel_h <= 16 ? kernel_h : 1;
     const i64 index = thread_in_grid<Config::threads>();
-    if (index >= image.out_runs) return;
+    if (index >= image.out_vectors) return;
     const auto at = image.locate(index);
-    const auto operands = writer.load(at.row, at.column);
-    const int top = at.y * Config::stride_y - int(y_padding.before),
-              left = at.x * Config::stride_x - int(x_padding.before);
+    const auto operands = epilogue.load(at.row, at.column);
+    const int top = at.y * Config::stride_h - int(y_padding.before),
+              left = at.x * Config::stride_w - int(x_padding.before);
 
-    Vector<float, lanes> results;
+    Vector<float, vec_size> results;
 #pragma unroll
-    for (int lane = 0; lane < lanes; ++lane) results[lane] = Config::largest ? -infinity() : 0.0f;
-    const Vector<T, lanes> neutral = convert_vector<T>(results);
+    for (int e = 0; e < vec_size; ++e) results[e] = Config::largest ? -infinity() : 0.0f;
+    const Vector<T, vec_size> neutral = convert_vector<T>(results);
 #pragma unroll unrolled_y
-    for (int i = 0; i < taps_y; ++i) {
+    for (int i = 0; i < kernel_h; ++i) {
 #pragma unroll unrolled_x
-        for (int j = 0; j < taps_x; ++j) {
-            const int y = top + i * Config::dilation_y, x = left + j * Config::dilation_x;
+        for (int j = 0; j < kernel_w; ++j) {
+            const int y = top + i * Config::dilation_h, x = left + j * Config::dilation_w;
             // Only the load is conditional, so that the taps' loads overlap.
-            Vector<T, lanes> pixel = neutral;
+            Vector<T, vec_size> pixel = neutral;
             if (u32(y) < u32(image.height) && u32(x) < u32(image.width)) pixel = image.read(at, y, x);
             const auto values = convert_vector<float>(pixel);
 #pragma unroll
-            for (int lane = 0; lane < lanes; ++lane) {
-                results[lane] =
-                    Config::largest ? max_or_nan(results[lane], values[lane]) : results[lane] + values[lane];
+            for (int e = 0; e < vec_size; ++e) {
+                results[e] = Config::largest ? max_or_nan(results[e], values[e]) : results[e] + values[e];
             }
         }
     }
     if constexpr (!Config::largest) {
         const int count =
-            counted_taps<Config::counts_padding, taps_y, Config::dilation_y>(top, image.height, y_padding) *
-            counted_taps<Config::counts_padding, taps_x, Config::dilation_x>(left, image.width, x_padding);
+            counted_taps<Config::counts_padding, kernel_h, Config::dilation_h>(top, image.height, y_padding) *
+            counted_taps<Config::counts_padding, kernel_w, Config::dilation_w>(left, image.width, x_padding);
         const float share = 1.0f / max(count, 1);
 #pragma unroll
-        for (int lane = 0; lane < lanes; ++lane) results[lane] *= share;
+        for (int e = 0; e < vec_size; ++e) results[e] *= share;
     }
-    writer.store(at.row, at.column, operands, results);
+    epilogue.store(at.row, at.column, operands, results);
 }

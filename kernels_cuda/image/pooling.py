@@ -2,6 +2,7 @@
 
 from gpurt.graph.facts import Operation
 from gpurt.graph.geometry.windows import windows
+from gpurt.kernels_cuda.conv.window import window_config
 from gpurt.kernels_cuda.image.image import image_launch
 from gpurt.kernels_cuda.launch.launcher import launcher, needs_floats
 from gpurt.kernels_cuda.launch.site import Site
@@ -24,13 +25,9 @@ def pool(site: Site) -> list[Launch]:
         "image/pooling.cu",
         "pool",
         (y.before, y.after, x.before, x.after),
+        scattered=False,
         largest=site.op_type == "MaxPool",
         counts_padding=bool(site.attribute("count_include_pad")),
-        taps_y=y.kernel,
-        taps_x=x.kernel,
-        stride_y=y.stride,
-        stride_x=x.stride,
-        dilation_y=y.dilation,
-        dilation_x=x.dilation,
+        **window_config((y, x)),
     )
     return [launch]

@@ -55,14 +55,14 @@ __device__ __forceinline__ Taps<Config::taps> taps_at(int at, int size, int out_
 
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
-    resize(const Image<Config> image, const typename Config::Writer writer) {
+    resize(const Image<Config> image, const typename Config::Epilogue epilogue) {
     const i64 index = thread_in_grid<Config::threads>();
-    if (index >= image.out_runs) return;
+    if (index >= image.out_vectors) return;
     const auto at = image.locate(index);
-    const auto operands = writer.load(at.row, at.column);
+    const auto operands = epilogue.load(at.row, at.column);
     // A scale too near 1 to change any size moves no pixel.
     const bool unchanged = image.height == image.out_height && image.width == image.out_width;
     const auto ys = taps_at<Config>(at.y, image.height, image.out_height, Config::scale_y, unchanged);
     const auto xs = taps_at<Config>(at.x, image.width, image.out_width, Config::scale_x, unchanged);
-    writer.store(at.row, at.column, operands, sample(image, at, ys, xs));
+    epilogue.store(at.row, at.column, operands, sample(image, at, ys, xs));
 }

@@ -37,9 +37,9 @@ template <class Config> struct Regions {
 
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
-    roi_align(const Image<Config> image, const typename Config::Writer writer, const Regions<Config> regions) {
+    roi_align(const Image<Config> image, const typename Config::Epilogue epilogue, const Regions<Config> regions) {
     const i64 index = thread_in_grid<Config::threads>();
-    if (index >= image.out_runs) return;
+    if (index >= image.out_vectors) return;
     auto at = image.locate(index);  // Its batch counts regions.
     const i64 owner = regions.owners[at.batch * regions.owner_stride];
     bool valid = u64(owner) < u64(regions.images);
@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(Config::threads)
         corners[i] = corner * Config::scale - (Config::half_pixel ? 0.5f : 0.0f);
         valid = valid && isfinite(corner);
     }
-    Vector<float, Config::Writer::lanes> sums = {};
+    Vector<float, Config::Epilogue::vec_size> sums = {};
     if (valid) {
         at.plane += (owner - at.batch) * image.batch_stride;
         const Samples<Config> down(corners[1], corners[3], at.y, image.out_height, image.height);
@@ -61,11 +61,11 @@ __global__ void __launch_bounds__(Config::threads)
             for (int j = across.first; j < across.end; ++j) {
                 const auto values = sample(image, at, ys, across.taps(j));
 #pragma unroll
-                for (int lane = 0; lane < Config::Writer::lanes; ++lane) sums[lane] += values[lane] * share;
+                for (int e = 0; e < Config::Epilogue::vec_size; ++e) sums[e] += values[e] * share;
             }
         }
     } else {
         *regions.fault = 1;
     }
-    writer.store(at.row, at.column, writer.load(at.row, at.column), sums);
+    epilogue.store(at.row, at.column, epilogue.load(at.row, at.column), sums);
 }

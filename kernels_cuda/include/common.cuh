@@ -83,7 +83,7 @@ struct Maximum {
     template <class T> __device__ __forceinline__ T operator()(T a, T b) const { return max(a, b); }
 };
 
-// Combines within each run of `Width` lanes, and gives all of them the result. The whole warp must call it.
+// Combines within each group of `Width` lanes, and gives all of them the result. The whole warp must call it.
 template <int Width = 32, class T, class Combine> __device__ __forceinline__ T warp_reduce(T value, Combine combine) {
     static_assert(Width <= 32 && (Width & (Width - 1)) == 0);
 #pragma unroll

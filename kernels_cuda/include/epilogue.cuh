@@ -1,5 +1,5 @@
-// What generated writers are made of. A writer computes a run of neighbouring output elements from its
-// operands and stores them: it is the whole of an elementwise kernel, and the epilogue of a product.
+// The parts of generated epilogues (see epilogue.py). An epilogue takes a vector of accumulators, loads its other
+// operands, applies the fused elementwise ops and stores the result. An elementwise kernel is one with no main loop.
 #pragma once
 #include "common.cuh"
 
@@ -15,23 +15,23 @@ __device__ __forceinline__ bool is_whole_vector(const T* first, i64 step, i64 co
     return step == 1 && count >= N && (KnownAligned || (u64)first % alignof(Vector<T, N>) == 0);
 }
 
-// Reads `count` elements, at least 1 and at most N, that lie `step` apart. Further lanes repeat the first.
+// Reads `count` elements, at least 1 and at most N, that lie `step` apart. Further elements repeat the first.
 template <int N, bool KnownAligned, class T>
-__device__ __forceinline__ Vector<T, N> read_run(const T* first, i64 step, i64 count) {
+__device__ __forceinline__ Vector<T, N> load_strided(const T* first, i64 step, i64 count) {
     if (is_whole_vector<N, KnownAligned>(first, step, count)) return load_vector<N>(first);
-    Vector<T, N> run;
-    run[0] = *first;
+    Vector<T, N> values;
+    values[0] = *first;
 #pragma unroll
-    for (int lane = 1; lane < N; ++lane) run[lane] = step != 0 && lane < count ? first[lane * step] : run[0];
-    return run;
+    for (int e = 1; e < N; ++e) values[e] = step != 0 && e < count ? first[e * step] : values[0];
+    return values;
 }
 
 template <int N, bool KnownAligned, class T>
-__device__ __forceinline__ void write_run(T* first, i64 step, i64 count, const Vector<T, N>& run) {
-    if (is_whole_vector<N, KnownAligned>(first, step, count)) return store_global_vector(first, run);
+__device__ __forceinline__ void store_strided(T* first, i64 step, i64 count, const Vector<T, N>& values) {
+    if (is_whole_vector<N, KnownAligned>(first, step, count)) return store_global_vector(first, values);
 #pragma unroll
-    for (int lane = 0; lane < N; ++lane)
-        if (lane < count) first[lane * step] = run[lane];
+    for (int e = 0; e < N; ++e)
+        if (e < count) first[e * step] = values[e];
 }
 
 // ONNX's scalar functions, where C++ lacks them or differs. Like NumPy's, they pass NaN on.
@@ -81,12 +81,12 @@ template <class T> __device__ __forceinline__ T floored_remainder(T a, T b) {
     return rest != 0 && (rest < 0) != (b < 0) ? T(rest + b) : rest;
 }
 
-// The nearest level, ties to even, within T's range. Adding 1.5 * 2^23 leaves it in the low bits, which is quicker
+// The nearest integer, ties to even, within T's range. Adding 1.5 * 2^23 leaves it in the low bits, which is quicker
 // than a conversion.
-template <class T> __device__ __forceinline__ T quantize(float steps, int zero_point) {
-    constexpr int levels = 1 << 8 * sizeof(T), lowest = T(-1) < 0 ? -levels / 2 : 0;
-    const float held = fminf(fmaxf(steps, float(lowest - zero_point)), float(lowest + levels - 1 - zero_point));
-    return T(__float_as_uint(held + 12582912.0f) + zero_point);
+template <class T> __device__ __forceinline__ T quantize(float scaled, int zero_point) {
+    constexpr int range = 1 << 8 * sizeof(T), lowest = T(-1) < 0 ? -range / 2 : 0;
+    const float clamped = fminf(fmaxf(scaled, float(lowest - zero_point)), float(lowest + range - 1 - zero_point));
+    return T(__float_as_uint(clamped + 12582912.0f) + zero_point);
 }
 
 }  // namespace scalar

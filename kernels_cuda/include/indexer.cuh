@@ -2,22 +2,22 @@
 #pragma once
 #include "epilogue.cuh"
 
-template <int Rank, int Tensors = 1> struct Walk {
+template <int Rank, int Tensors = 1> struct Indexer {
     i64 sizes[Rank];
     i64 strides[Tensors][Rank];
 
     __device__ __forceinline__ Vector<i64, Tensors> offsets(i64 index) const {
-        Vector<i64, Tensors> sums = {};
+        Vector<i64, Tensors> result = {};
 #pragma unroll
         for (int axis = Rank - 1; axis >= 0; --axis) {
             const i64 outer = axis == 0 ? 0 : quotient(index, sizes[axis]);
 #pragma unroll
             for (int tensor = 0; tensor < Tensors; ++tensor) {
-                sums[tensor] += (index - outer * sizes[axis]) * strides[tensor][axis];
+                result[tensor] += (index - outer * sizes[axis]) * strides[tensor][axis];
             }
             index = outer;
         }
-        return sums;
+        return result;
     }
 };
 

@@ -217,7 +217,7 @@ template <class T> __device__ __forceinline__ void mma(int (&d)[4], const u32 (&
                  : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])                  \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 #else
-// Each register of a is the whole operand of an 8 x 8 x 16 product.
+// Each register of a is the whole operand of an m8n8k16 mma.
 #define GPURT_MMA(type)                                                                                   \
     _Pragma("unroll") for (int i = 0; i < 4; ++i)                                                         \
         asm volatile("mma.sync.aligned.m8n8k16.row.col.s32." type ".s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};" \
@@ -235,16 +235,16 @@ template <class T> __device__ __forceinline__ void mma(int (&d)[4], const u32 (&
 
 // The rest is for sm_90a alone.
 
-// Bulk copies and warpgroup products see what this thread wrote to shared memory only after this, and other threads'
+// Bulk copies and wgmma see what this thread wrote to shared memory only after this, and other threads'
 // only after a barrier that follows it.
 __device__ __forceinline__ void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// A word of shared memory that counts finished bulk copies. It must be published before the first.
+// An mbarrier: a word of shared memory that counts finished bulk copies. Publish it before the first.
 __device__ __forceinline__ void reset_arrivals(u64* arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" : : "r"(shared_address(arrivals)) : "memory");
 }
 
-// Has the copy engine bring aligned chunks of 16 bytes. One thread calls it, once the previous copy has been awaited.
+// Has the TMA unit bring aligned chunks of 16 bytes. One thread calls it, once the previous copy has been awaited.
 __device__ __forceinline__ void copy_bulk(void* shared, const void* global, u32 bytes, u64* arrivals) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;\n"
                  "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
@@ -254,7 +254,7 @@ __device__ __forceinline__ void copy_bulk(void* shared, const void* global, u32 
                  : "memory");
 }
 
-// Waits for the word's latest copy. `parity` is 0 for its first, 1 for its second, and so on in turn.
+// Waits for the mbarrier's latest copy. `parity` is 0 for its first, 1 for its second, and so on in turn.
 __device__ __forceinline__ void await_bulk(u64* arrivals, u32 parity) {
     u32 has_arrived;
     do {
@@ -266,10 +266,10 @@ __device__ __forceinline__ void await_bulk(u64* arrivals, u32 parity) {
 }
 
 // Keeps the compiler from moving its own uses of d past this point.
-template <class Total, int Strips> __device__ __forceinline__ void pin_registers(Total (&d)[Strips][4]) {
+template <class Accumulator, int MmasN> __device__ __forceinline__ void pin_registers(Accumulator (&d)[MmasN][4]) {
 #pragma unroll
-    for (int i = 0; i < Strips * 4; ++i) {
-        if constexpr (is_same<Total, float>) {
+    for (int i = 0; i < MmasN * 4; ++i) {
+        if constexpr (is_same<Accumulator, float>) {
             asm volatile("" : "+f"(d[i / 4][i % 4]) : : "memory");
         } else {
             asm volatile("" : "+r"(d[i / 4][i % 4]) : : "memory");
@@ -277,7 +277,7 @@ template <class Total, int Strips> __device__ __forceinline__ void pin_registers
     }
 }
 
-// Four warps, from a multiple of four on, call these together: begin, any number of products, commit and wait.
+// Four warps, from a multiple of four on, call these together: begin, any number of wgmmas, commit and wait.
 // Until the wait, d and the operands must be left alone.
 template <class Sums> __device__ __forceinline__ void warpgroup_begin(Sums& d) {
     pin_registers(d);
@@ -289,29 +289,30 @@ template <class Sums> __device__ __forceinline__ void warpgroup_wait(Sums& d) {
     pin_registers(d);
 }
 
-// d (64 x 8 Strips) += a b over 32 bytes of depth, where a and b are descriptors of rows in shared memory.
-// Each warp has 16 rows, and each strip is laid out as `mma`'s d. T is a 16-bit float, or a's type of byte.
-template <class T, class Total, int Strips>
-__device__ __forceinline__ void warpgroup_mma(Total (&d)[Strips][4], u64 a, u64 b) {
+// d (64 x 8 MmasN) += a b over 32 bytes of K, where a and b are descriptors of rows in shared memory.
+// Each warp has 16 rows, and each 8 columns are laid out as `mma`'s d. T is a 16-bit float, or a's type of byte.
+template <class T, class Accumulator, int MmasN>
+__device__ __forceinline__ void warpgroup_mma(Accumulator (&d)[MmasN][4], u64 a, u64 b) {
 // The descriptors pass for outputs so that they come first, and each list of registers extends the one before.
 #define GPURT_LIST32 "%2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17"
 #define GPURT_LIST64 GPURT_LIST32 ", %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33"
 #define GPURT_LIST96 GPURT_LIST64 ", %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49"
 #define GPURT_LIST128 GPURT_LIST96 ", %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65"
-#define GPURT_STRIP(kind, i) kind(d[i][0]), kind(d[i][1]), kind(d[i][2]), kind(d[i][3])
-#define GPURT_RUN(kind, i) GPURT_STRIP(kind, i), GPURT_STRIP(kind, i + 1), GPURT_STRIP(kind, i + 2), GPURT_STRIP(kind, i + 3)
-#define GPURT_SUMS32(kind) GPURT_RUN(kind, 0)
-#define GPURT_SUMS64(kind) GPURT_SUMS32(kind), GPURT_RUN(kind, 4)
-#define GPURT_SUMS96(kind) GPURT_SUMS64(kind), GPURT_RUN(kind, 8)
-#define GPURT_SUMS128(kind) GPURT_SUMS96(kind), GPURT_RUN(kind, 12)
+#define GPURT_FRAGMENT(kind, i) kind(d[i][0]), kind(d[i][1]), kind(d[i][2]), kind(d[i][3])
+#define GPURT_FRAGMENTS(kind, i) \
+    GPURT_FRAGMENT(kind, i), GPURT_FRAGMENT(kind, i + 1), GPURT_FRAGMENT(kind, i + 2), GPURT_FRAGMENT(kind, i + 3)
+#define GPURT_SUMS32(kind) GPURT_FRAGMENTS(kind, 0)
+#define GPURT_SUMS64(kind) GPURT_SUMS32(kind), GPURT_FRAGMENTS(kind, 4)
+#define GPURT_SUMS96(kind) GPURT_SUMS64(kind), GPURT_FRAGMENTS(kind, 8)
+#define GPURT_SUMS128(kind) GPURT_SUMS96(kind), GPURT_FRAGMENTS(kind, 12)
 #define GPURT_WIDTH(n, form, kind, options)                                                                  \
-    if constexpr (8 * Strips == n)                                                                           \
+    if constexpr (8 * MmasN == n)                                                                           \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n form " {" GPURT_LIST##n "}, %0, %1, 1" options ";"   \
                  : "+l"(a), "+l"(b), GPURT_SUMS##n(kind))
 #define GPURT_WGMMA(form, kind, options)                                          \
     GPURT_WIDTH(32, form, kind, options); GPURT_WIDTH(64, form, kind, options);   \
     GPURT_WIDTH(96, form, kind, options); GPURT_WIDTH(128, form, kind, options)
-    static_assert(Strips % 4 == 0 && Strips <= 16);
+    static_assert(MmasN % 4 == 0 && MmasN <= 16);
     if constexpr (is_same<T, half>) {
         GPURT_WGMMA("k16.f32.f16.f16", "+f", ", 1, 1, 0, 0");  // Neither operand is negated or transposed.
     } else if constexpr (is_same<T, bfloat16>) {

@@ -9,18 +9,18 @@ template <class T> __device__ __forceinline__ T shuffle_words(const T& value, in
     return bit_cast<T>(words);
 }
 
-// A team's members lie `spacing` threads apart, with other teams between them. A spacing of 1 suits a row that
-// is contiguous; a wider one coalesces rows that lie side by side.
-template <class Config> struct Team {
-    static constexpr int members = Config::members, spacing = Config::spacing;
-    static constexpr int span = members * spacing, per_block = Config::threads / members;
+// A group's threads lie `spacing` apart, with other groups between them. A spacing of 1 suits a row that is
+// contiguous. A wider one coalesces the loads of rows that lie side by side.
+template <class Config> struct ThreadGroup {
+    static constexpr int group_size = Config::group_size, spacing = Config::spacing;
+    static constexpr int span = group_size * spacing, per_block = Config::threads / group_size;
     static_assert(spacing <= 32 && Config::threads % span == 0 && Config::threads % 32 == 0);
 
-    static __device__ __forceinline__ int member() { return threadIdx.x / spacing % members; }
+    static __device__ __forceinline__ int thread_rank() { return threadIdx.x / spacing % group_size; }
     static __device__ __forceinline__ int in_block() { return threadIdx.x / span * spacing + threadIdx.x % spacing; }
     static __device__ __forceinline__ i64 in_grid() { return i64(blockIdx.x) * per_block + in_block(); }
 
-    // Gives every member the team's result. The whole block must call it.
+    // Gives every thread its group's result. The whole block must call it.
     template <class T, class Combine> static __device__ __forceinline__ T reduce(T value, Combine combine) {
         value = within_warp<(span < 32 ? span : 32)>(value, combine);
         if constexpr (span > 32) {

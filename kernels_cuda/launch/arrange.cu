@@ -1,6 +1,6 @@
 #include "common.cuh"
 
-// Lays out weights that arrive with the call. Positions count from 1, and 0 stands for padding.
+// Packs weights that arrive with the call. Positions count from 1, and 0 stands for padding.
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
     arrange(const typename Config::From* from, const int* positions, typename Config::To* to, i64 count) {

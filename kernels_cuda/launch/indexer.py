@@ -1,4 +1,4 @@
-"""Axes that a kernel steps through by a flat index, with their strides in one or more tensors (see indexer.cuh)."""
+"""Turns a flat index into an offset in each of several strided tensors (see indexer.cuh)."""
 
 from __future__ import annotations
 
@@ -10,32 +10,34 @@ from gpurt.graph.dims import Dim, Shape, divides, product
 VECTOR_BYTES = 16
 
 
-def widest_lanes(itemsize: int, counts: Iterable[Dim]) -> int:
+def widest_vec_size(itemsize: int, counts: Iterable[Dim]) -> int:
     """The most elements in one access, if it has to divide each of these sizes, strides and offsets."""
-    lanes = min(VECTOR_BYTES // itemsize, 8)
+    vec_size = min(VECTOR_BYTES // itemsize, 8)
     for count in counts:
-        while not divides(lanes, count):
-            lanes //= 2
-    return lanes
+        while not divides(vec_size, count):
+            vec_size //= 2
+    return vec_size
 
 
 @dataclass(frozen=True)
-class Walk:
+class Indexer:
     sizes: Shape
     strides: tuple[Shape, ...]  # For each tensor.
 
     @classmethod
-    def over(cls, sizes: Sequence[Dim], *strides: Sequence[Dim], axes: Iterable[int] | None = None) -> Walk:
-        """Walks `axes`, outermost first. Neighbours merge where they can, since each axis costs a division."""
-        runs: list[tuple[Dim, Shape]] = []
+    def over(cls, sizes: Sequence[Dim], *strides: Sequence[Dim], axes: Iterable[int] | None = None) -> Indexer:
+        """Counts over `axes`, outermost first. Neighbours merge where they can, since each axis costs a division."""
+        merged: list[tuple[Dim, Shape]] = []
         for axis in range(len(sizes)) if axes is None else axes:
-            size, steps = sizes[axis], tuple(each[axis] for each in strides)
-            if runs and runs[-1][1] == tuple(step * size for step in steps):
-                runs[-1] = (runs[-1][0] * size, steps)
+            size, axis_strides = sizes[axis], tuple(each[axis] for each in strides)
+            if merged and merged[-1][1] == tuple(stride * size for stride in axis_strides):
+                merged[-1] = (merged[-1][0] * size, axis_strides)
             elif size != 1:
-                runs.append((size, steps))
-        runs = runs or [(1, (0,) * len(strides))]
-        return cls(tuple(size for size, _ in runs), tuple(zip(*(steps for _, steps in runs), strict=True)))
+                merged.append((size, axis_strides))
+        merged = merged or [(1, (0,) * len(strides))]
+        return cls(
+            tuple(size for size, _ in merged), tuple(zip(*(axis_strides for _, axis_strides in merged), strict=True))
+        )
 
     @property
     def rank(self) -> int:
@@ -49,14 +51,14 @@ class Walk:
     def arguments(self) -> Shape:
         return (*self.sizes, *(stride for strides in self.strides for stride in strides))
 
-    def lanes(self, itemsize: int, tensors: Sequence[int], offsets: Iterable[Dim]) -> int:
+    def vec_size(self, itemsize: int, tensors: Sequence[int], offsets: Iterable[Dim]) -> int:
         """How many innermost elements these tensors can move at once, given all else that adds to an address."""
         if any(self.strides[tensor][-1] != 1 for tensor in tensors):
             return 1
         outer = (stride for tensor in tensors for stride in self.strides[tensor][:-1])
-        return widest_lanes(itemsize, (self.sizes[-1], *outer, *offsets))
+        return widest_vec_size(itemsize, (self.sizes[-1], *outer, *offsets))
 
-    def in_runs(self, lanes: int) -> Walk:
-        """The walk over the first of every `lanes` elements."""
-        strides = tuple((*each[:-1], each[-1] * lanes) for each in self.strides)
-        return Walk((*self.sizes[:-1], self.sizes[-1] // lanes), strides)
+    def vectorized(self, vec_size: int) -> Indexer:
+        """The indexer that counts vectors of `vec_size` elements."""
+        strides = tuple((*each[:-1], each[-1] * vec_size) for each in self.strides)
+        return Indexer((*self.sizes[:-1], self.sizes[-1] // vec_size), strides)

@@ -51,6 +51,7 @@ class TypeName:
     name: str
 
 
+ConfigValue: TypeAlias = np.dtype | TypeName | bool | int | float
 LAUNCHERS: dict[str, Launcher] = {}
 
 
@@ -87,9 +88,7 @@ def literal(number: bool | int | float, *, double: bool = False) -> str:
     return "(infinity() - infinity())" if np.isnan(number) else "infinity()" if number > 0 else "(-infinity())"
 
 
-def kernel(
-    file: str, function: str, generated: str = "", **config: np.dtype | TypeName | bool | int | float
-) -> KernelSource:
+def kernel(file: str, function: str, generated: str = "", /, **config: ConfigValue) -> KernelSource:
     """`function<Config>` of a file such as "gemm/matmul.cu". Types become aliases in `Config`, numbers constants."""
     members = []
     for name, value in config.items():
@@ -101,7 +100,7 @@ def kernel(
     return KernelSource(Path(__file__).parents[1] / file, function, definitions)
 
 
-def can_arrange(operation: Operation, index: int) -> bool:
-    """Whether `Site.arrangeable` takes this input."""
+def can_pack(operation: Operation, index: int) -> bool:
+    """Whether `Site.packable` takes this input."""
     shape = operation.shape(index)
     return is_static(shape) and 0 < static(product(shape)) < 2**31

@@ -18,24 +18,24 @@ class Regrouped:
 
     def transposed(self, order: Sequence[int]) -> Tensor | Regrouped | None:
         """None if an axis cuts across one of the source's."""
-        runs = self.source.runs()
+        merged = self.source.merged_axes()
         groups: list[list[tuple[Dim, Dim]]] = []  # For each axis, the sizes and strides that make it up.
         for wanted in reversed(self.shape):
             groups.insert(0, [])
             while wanted != 1:
-                if not runs:
+                if not merged:
                     return None
-                size, stride = runs.pop(0)
+                size, stride = merged.pop(0)
                 if (rest := _exact_quotient(wanted, size)) is not None:
                     groups[0].insert(0, (size, stride))
                     wanted = rest
                 elif (rest := _exact_quotient(size, wanted)) is not None:
                     groups[0].insert(0, (wanted, stride))
-                    runs.insert(0, (rest, stride * wanted))
+                    merged.insert(0, (rest, stride * wanted))
                     wanted = 1
                 else:
                     return None
-        if runs:
+        if merged:
             return None
         parts = [part for axis in order for part in groups[axis]]
         source = self.source.view([size for size, _ in parts], [stride for _, stride in parts])

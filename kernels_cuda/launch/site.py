@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from gpurt.device import Device
 from gpurt.graph.dims import Shape, static
-from gpurt.graph.facts import Operation, constant, facts
+from gpurt.graph.facts import Facts, Operation, constant, facts
 from gpurt.kernels_cuda.elementwise.elementwise import THREADS, copy
 from gpurt.kernels_cuda.elementwise.epilogue import storage_order
 from gpurt.kernels_cuda.elementwise.formula import Formula
@@ -61,7 +61,7 @@ class Scope:
     segment: Segment = field(default_factory=Segment)
     tensors: dict[ir.Value, Tensor] = field(default_factory=dict)
     regrouped: dict[ir.Value, Regrouped] = field(default_factory=dict)  # These are copied at first need.
-    offered: dict[ir.Value, Tensor] = field(default_factory=dict)  # Slices that values may be written into.
+    offered: dict[ir.Value, Tensor] = field(default_factory=dict)  # The Concat slice that a value may be written into.
     slices: dict[ir.Node, dict[ir.Value | None, Tensor]] = field(default_factory=dict)  # Of each Concat, by part.
     _copies: dict[tuple[Tensor, bool], Tensor] = field(default_factory=dict)
 
@@ -83,9 +83,7 @@ class Scope:
             elif (array := constant(value)) is not None:
                 self.tensors[value] = self.weight(array)
             else:
-                known = facts(value)
-                assert known.dtype is not None and known.shape is not None
-                self.tensors[value] = self.segment.inputs[value] = Tensor.new(known.dtype, known.shape)
+                self.tensors[value] = self.segment.inputs[value] = new_tensor(facts(value))
         return self.tensors[value]
 
     def in_layout(self, tensor: Tensor, *, channels_last: bool) -> Tensor:
@@ -93,26 +91,30 @@ class Scope:
         if tensor.is_channels_last if channels_last else tensor.is_dense and tensor.is_aligned:
             return tensor if channels_last else tensor.view(tensor.shape, dense_strides(tensor.shape))
         if (tensor, channels_last) not in self._copies:
-            result = self._copies[tensor, channels_last] = _new(tensor, channels_last)
+            result = self._copies[tensor, channels_last] = new_tensor(tensor, channels_last=channels_last)
             label = LAYOUT_CHANGE if channels_last or tensor.is_channels_last else "copy"
             self.segment.launches.append(replace(copy(tensor, result), label=label))
         return self._copies[tensor, channels_last]
 
 
-def _new(like: Tensor, channels_last: bool) -> Tensor:
+def new_tensor(like: Tensor | Facts, *, channels_last: bool = False) -> Tensor:
+    assert like.dtype is not None and like.shape is not None
     return (Tensor.new_channels_last if channels_last else Tensor.new)(like.dtype, like.shape)
 
 
 class Site(Operation):
-    """A node being turned into launches. A copy that it asks for runs before the launches that it returns."""
+    """What a launcher is given: one node, the formula fused after it, and the tensors of both.
+
+    A copy that the launcher asks for runs before the launches that it returns.
+    """
 
     def __init__(
-        self, node: ir.Node, scope: Scope, epilogue: Formula | None = None, result: ir.Value | None = None
+        self, node: ir.Node, scope: Scope, formula: Formula | None = None, result: ir.Value | None = None
     ) -> None:
         super().__init__(node)
         self.scope, self.target = scope, scope.target
-        # With an epilogue, output 0 is that of the last elementwise node fused in.
-        self.epilogue = epilogue or Formula()
+        # With a formula, output 0 is that of the last elementwise node fused in.
+        self.formula = formula or Formula()
         self._outputs = [result or node.outputs[0], *node.outputs[1:]]
 
     def input(self, index: int = 0) -> Tensor:
@@ -134,12 +136,10 @@ class Site(Operation):
     def output(self, index: int = 0, *, channels_last: bool | None = None, strided: bool = False) -> Tensor:
         """A new tensor for an output: dense or channels-last, by default as the layout pass chose.
 
-        A kernel that stores through a writer can take a `strided` one, which is a slice of a concatenation.
+        A kernel that stores through an epilogue can take a `strided` one, which is a slice of a concatenation.
         """
         known = facts(self._outputs[index])
-        assert known.dtype is not None and known.shape is not None
-        channels_last = known.channels_last if channels_last is None else channels_last
-        tensor = (Tensor.new_channels_last if channels_last else Tensor.new)(known.dtype, known.shape)
+        tensor = new_tensor(known, channels_last=known.channels_last if channels_last is None else channels_last)
         self.set_output(tensor := self._in_place(tensor, index) if strided else tensor, index)
         return tensor
 
@@ -152,7 +152,7 @@ class Site(Operation):
         return tensor
 
     def _in_place(self, tensor: Tensor, index: int) -> Tensor:
-        """The slice on offer, if the kernel would store the same runs there. Kernels count on the padding."""
+        """The Concat's slice, if the kernel would store the same vectors there. Kernels count on the padding."""
         if (place := self.scope.offered.get(self._outputs[index])) is None:
             return tensor
         is_alike = place.padding == tensor.padding and storage_order(place)[-1:] == storage_order(tensor)[-1:]
@@ -175,8 +175,8 @@ class Site(Operation):
         """A dense constant, uploaded at load. For a temporary, use `Tensor.new`."""
         return self.scope.weight(array)
 
-    def arrangeable(self, index: int) -> np.ndarray:
-        """An input of fixed shape, to slice, transpose and pad with zeros, and then pass to `arranged`.
+    def packable(self, index: int) -> np.ndarray:
+        """An input of fixed shape, to slice, transpose and pad with zeros, and then pass to `packed_weight`.
 
         It is the constant, or else each element's position, counted from 1.
         """
@@ -185,8 +185,8 @@ class Site(Operation):
         shape = tuple(map(static, self.shape(index)))
         return np.arange(1, math.prod(shape) + 1, dtype=np.int32).reshape(shape)
 
-    def arranged(self, index: int, array: np.ndarray, dtype: np.dtype) -> Tensor:
-        """What was made of `arrangeable(index)`, dense: uploaded at load if constant, or else gathered at each call."""
+    def packed_weight(self, index: int, array: np.ndarray, dtype: np.dtype) -> Tensor:
+        """A tensor of the rearranged `packable(index)`: uploaded at load if constant, or else gathered at each call."""
         if self.constant(index) is not None:
             return self.weight(array.astype(dtype, copy=False))
         out = Tensor.new(dtype, array.shape)

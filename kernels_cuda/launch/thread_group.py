@@ -13,22 +13,22 @@ def power_of_two(at_least: int) -> int:
 
 
 @dataclass(frozen=True)
-class Team:
-    members: int
-    spacing: int = 1
+class ThreadGroup:
+    size: int
+    spacing: int = 1  # From one of its threads to the next.
     smallest_block: int = 64  # Small blocks spread a few rows over many multiprocessors.
 
     @property
     def threads(self) -> int:
-        return max(self.members * self.spacing, self.smallest_block)
+        return max(self.size * self.spacing, self.smallest_block)
 
     @property
     def per_block(self) -> int:
-        return self.threads // self.members
+        return self.threads // self.size
 
     @property
     def config(self) -> dict[str, int]:
-        return {"threads": self.threads, "members": self.members, "spacing": self.spacing}
+        return {"threads": self.threads, "group_size": self.size, "spacing": self.spacing}
 
-    def blocks(self, teams: Dim) -> Dim:
-        return ceil_div(teams, self.per_block)
+    def blocks(self, groups: Dim) -> Dim:
+        return ceil_div(groups, self.per_block)

@@ -23,27 +23,27 @@ template <class Index, int Depth> struct Lookup {
     }
 };
 
-// The walk gives offsets in the data, the indices and the output.
+// The indexer gives offsets in the data, the indices and the output.
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
-    gather(const typename Config::Word* data, typename Config::Word* out, const Walk<Config::rank, 3> walk, i64 runs,
-           const Lookup<typename Config::Index, Config::depth> lookup) {
+    gather(const typename Config::Word* data, typename Config::Word* out, const Indexer<Config::rank, 3> indexer,
+           i64 vectors, const Lookup<typename Config::Index, Config::depth> lookup) {
     const i64 index = thread_in_grid<Config::threads>();
-    if (index >= runs) return;
-    auto offsets = walk.offsets(index);
-    Vector<typename Config::Word, Config::lanes> run = {};
-    if (lookup.follow(offsets[1], offsets[0])) run = load_vector<Config::lanes>(data + offsets[0]);
-    store_global_vector(out + offsets[2], run);
+    if (index >= vectors) return;
+    auto offsets = indexer.offsets(index);
+    Vector<typename Config::Word, Config::vec_size> values = {};
+    if (lookup.follow(offsets[1], offsets[0])) values = load_vector<Config::vec_size>(data + offsets[0]);
+    store_global_vector(out + offsets[2], values);
 }
 
-// The walk gives offsets in the data, the indices and the updates. ONNX forbids two updates of one element.
+// The indexer gives offsets in the data, the indices and the updates. ONNX forbids two updates of one element.
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
-    scatter(typename Config::Word* data, const typename Config::Word* updates, const Walk<Config::rank, 3> walk,
-            i64 runs, const Lookup<typename Config::Index, Config::depth> lookup) {
+    scatter(typename Config::Word* data, const typename Config::Word* updates, const Indexer<Config::rank, 3> indexer,
+            i64 vectors, const Lookup<typename Config::Index, Config::depth> lookup) {
     const i64 index = thread_in_grid<Config::threads>();
-    if (index >= runs) return;
-    auto offsets = walk.offsets(index);
-    const auto run = load_vector<Config::lanes>(updates + offsets[2]);
-    if (lookup.follow(offsets[1], offsets[0])) store_vector(data + offsets[0], run);
+    if (index >= vectors) return;
+    auto offsets = indexer.offsets(index);
+    const auto values = load_vector<Config::vec_size>(updates + offsets[2]);
+    if (lookup.follow(offsets[1], offsets[0])) store_vector(data + offsets[0], values);
 }

@@ -7,7 +7,7 @@ import numpy as np
 from gpurt.graph.dims import Dim, Shape, ceil_div, static
 from gpurt.graph.facts import Operation
 from gpurt.kernels_cuda.elementwise.elementwise import copy
-from gpurt.kernels_cuda.launch.indexer import Walk
+from gpurt.kernels_cuda.launch.indexer import Indexer
 from gpurt.kernels_cuda.launch.launcher import kernel, launcher
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Launch
@@ -51,10 +51,12 @@ def _lookup(site: Site, data: Tensor) -> _Lookup:
 
 def _launch(site: Site, function: str, data: Tensor, indices: Tensor, lookup: _Lookup, other: Tensor) -> Launch:
     sizes, strides = ([each[axis] for axis in lookup.axes] for each in (data.shape, data.strides))
-    walk = Walk.over(other.shape, lookup.data_strides, lookup.index_strides, other.strides)
+    indexer = Indexer.over(other.shape, lookup.data_strides, lookup.index_strides, other.strides)
     itemsize = data.dtype.itemsize
-    lanes = walk.lanes(itemsize, (0, 2), (data.offset, other.offset, *strides)) if walk.strides[1][-1] == 0 else 1
-    walk = walk.in_runs(lanes)
+    vec_size = (
+        indexer.vec_size(itemsize, (0, 2), (data.offset, other.offset, *strides)) if indexer.strides[1][-1] == 0 else 1
+    )
+    indexer = indexer.vectorized(vec_size)
     # The shape rule checks these, so the call need not wait for a flag.
     is_checked = site.op_type == "Gather" and site.constant(1) is not None
     along = " and ".join(f"axis {axis} (size {size})" for axis, size in zip(lookup.axes, sizes, strict=True))
@@ -65,12 +67,12 @@ def _launch(site: Site, function: str, data: Tensor, indices: Tensor, lookup: _L
         Word=np.dtype(f"u{itemsize}"),
         Index=indices.dtype,
         threads=_THREADS,
-        rank=walk.rank,
+        rank=indexer.rank,
         depth=len(lookup.axes),
-        lanes=lanes,
+        vec_size=vec_size,
     )
-    arguments = (data, other, *walk.arguments, walk.count, indices, lookup.step, *sizes, *strides, fault)
-    return Launch(source, ceil_div(walk.count, _THREADS), _THREADS, arguments)
+    arguments = (data, other, *indexer.arguments, indexer.count, indices, lookup.step, *sizes, *strides, fault)
+    return Launch(source, ceil_div(indexer.count, _THREADS), _THREADS, arguments)
 
 
 def gather_rows(site: Site, table: Tensor, indices: Tensor) -> tuple[Tensor, Launch]:

@@ -18,15 +18,15 @@ template <int How> __device__ __forceinline__ i64 stand_in(i64 at, i64 size) {
     return phase < size ? phase : period - phase;
 }
 
-// The axes are in the output's storage order, and the last counts runs of `lanes` elements.
+// The axes are in the output's storage order, and the last counts vectors of `vec_size` elements.
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
-    pad(const typename Config::Word* x, const typename Config::Word* filler, typename Config::Word* out, i64 runs,
+    pad(const typename Config::Word* x, const typename Config::Word* filler, typename Config::Word* out, i64 vectors,
         const PaddedAxes<Config::rank> axes) {
     using Word = typename Config::Word;
-    constexpr int lanes = Config::lanes;
+    constexpr int vec_size = Config::vec_size;
     const i64 index = thread_in_grid<Config::threads>();
-    if (index >= runs) return;
+    if (index >= vectors) return;
     i64 rest = index, offset = 0;
     bool inside = true;
 #pragma unroll
@@ -44,17 +44,17 @@ __global__ void __launch_bounds__(Config::threads)
         offset += at * each.stride;
         rest = outer;
     }
-    Vector<Word, lanes> run = {};
+    Vector<Word, vec_size> values = {};
     if (inside) {
-        run = load_vector<lanes>(x + offset);
+        values = load_vector<vec_size>(x + offset);
     } else if (filler) {
 #pragma unroll
-        for (int lane = 0; lane < lanes; ++lane) {
-            run[lane] = *filler;
+        for (int e = 0; e < vec_size; ++e) {
+            values[e] = *filler;
             if constexpr (Config::stored_channels != Config::channels) {
-                if (modulo(index * lanes, Config::stored_channels) + lane >= Config::channels) run[lane] = 0;
+                if (modulo(index * vec_size, Config::stored_channels) + e >= Config::channels) values[e] = 0;
             }
         }
     }
-    store_global_vector(out + index * lanes, run);
+    store_global_vector(out + index * vec_size, values);
 }

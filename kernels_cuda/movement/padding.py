@@ -6,7 +6,7 @@ import numpy as np
 
 from gpurt.graph.dims import Dim, ceil_div, maximum, product, static
 from gpurt.graph.facts import Operation
-from gpurt.kernels_cuda.launch.indexer import widest_lanes
+from gpurt.kernels_cuda.launch.indexer import widest_vec_size
 from gpurt.kernels_cuda.launch.launcher import kernel, launcher
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Launch
@@ -67,10 +67,10 @@ def pad(site: Site) -> list[Launch]:
         axes[1] = _Axis(stored_channels, 0, stored_channels, 1)
         axes = [axes[axis] for axis in TO_CHANNELS_LAST]
     *outer, inner = _merged(axes)
-    lanes = 1
+    vec_size = 1
     if inner.is_whole and inner.stride == 1:
-        lanes = widest_lanes(x.dtype.itemsize, (inner.size, x.offset, *(axis.stride for axis in outer)))
-        inner = _Axis(inner.size // lanes, 0, inner.size // lanes, lanes)
+        vec_size = widest_vec_size(x.dtype.itemsize, (inner.size, x.offset, *(axis.stride for axis in outer)))
+        inner = _Axis(inner.size // vec_size, 0, inner.size // vec_size, vec_size)
     axes = [*outer, inner]
     source = kernel(
         "movement/padding.cu",
@@ -79,10 +79,10 @@ def pad(site: Site) -> list[Launch]:
         threads=_THREADS,
         mode=_MODES.index(mode),
         rank=len(axes),
-        lanes=lanes,
+        vec_size=vec_size,
         channels=channels,
         stored_channels=stored_channels,
     )
-    runs = product(axis.out_size for axis in axes)
-    arguments = (x, site.input(2) if site.has(2) else None, out, runs, *(number for axis in axes for number in axis))
-    return [Launch(source, ceil_div(runs, _THREADS), _THREADS, arguments)]
+    vectors = product(axis.out_size for axis in axes)
+    arguments = (x, site.input(2) if site.has(2) else None, out, vectors, *(number for axis in axes for number in axis))
+    return [Launch(source, ceil_div(vectors, _THREADS), _THREADS, arguments)]

@@ -1,4 +1,4 @@
-"""LSTM, GRU and RNN: one matrix product for the inputs of all steps, then one kernel for the whole recurrence."""
+"""LSTM, GRU and RNN: one GEMM for the inputs of all steps, then one kernel for the whole recurrence."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -7,11 +7,11 @@ import numpy as np
 
 from gpurt.graph.dims import static
 from gpurt.graph.facts import FLOAT32, Operation
-from gpurt.kernels_cuda.elementwise.epilogue import make_writer
+from gpurt.kernels_cuda.elementwise.epilogue import make_epilogue
 from gpurt.kernels_cuda.elementwise.formula import Formula
 from gpurt.kernels_cuda.gemm.matmul import multiply
-from gpurt.kernels_cuda.gemm.tiles import RUN
-from gpurt.kernels_cuda.launch.launcher import can_arrange, kernel, launcher, needs_floats
+from gpurt.kernels_cuda.gemm.tiles import EPILOGUE_VEC_SIZE
+from gpurt.kernels_cuda.launch.launcher import can_pack, kernel, launcher, needs_floats
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.kernels_cuda.launch.thread_group import MAX_THREADS, WARP
 from gpurt.plan.steps import Argument, Launch
@@ -42,28 +42,28 @@ class _Layout:
     gates: int
 
     @property
-    def members(self) -> int:
+    def group_size(self) -> int:
         fitting = (count for count in (8, 4, 2) if count * self.hidden <= _PREFERRED_THREADS)
         return next((count for count in fitting if count * _CHUNK <= self.hidden), 1)
 
     @property
     def threads(self) -> int:
-        return -(-self.hidden * self.members // WARP) * WARP
+        return -(-self.hidden * self.group_size // WARP) * WARP
 
     @property
     def chunks(self) -> int:
-        return -(-self.hidden // (self.members * _CHUNK))
+        return -(-self.hidden // (self.group_size * _CHUNK))
 
     @property
-    def held_chunks(self) -> int:
+    def register_chunks(self) -> int:
         warps_in_quarter = -(-self.threads // (4 * WARP))
         registers = min(_REGISTERS_IN_QUARTER // (warps_in_quarter * WARP), 255) // 8 * 8
         return min(max(registers - _WORKING_REGISTERS, 0) // (self.gates * _CHUNK), self.chunks)
 
     def pack(self, weights: np.ndarray) -> np.ndarray:
-        """From [direction, gate * unit, state] to [direction, chunk, gate, unit, member, 4], padded with zeros."""
-        shape = (len(weights), self.gates, self.threads // self.members, self.chunks, self.members, _CHUNK)
-        padded = np.zeros((*shape[:3], self.chunks * self.members * _CHUNK), weights.dtype)
+        """From [direction, gate * unit, state] to [direction, chunk, gate, unit, lane, 4], padded with zeros."""
+        shape = (len(weights), self.gates, self.threads // self.group_size, self.chunks, self.group_size, _CHUNK)
+        padded = np.zeros((*shape[:3], self.chunks * self.group_size * _CHUNK), weights.dtype)
         padded[:, :, : self.hidden, : self.hidden] = weights.reshape(-1, self.gates, self.hidden, self.hidden)
         return padded.reshape(shape).transpose(0, 3, 1, 2, 4, 5)
 
@@ -83,7 +83,7 @@ def _cell(operation: Operation) -> _Cell | None:
 
 
 def _declines(operation: Operation) -> str | None:
-    if any(operation.has(index) and not can_arrange(operation, index) for index in (1, 2, 3)):
+    if any(operation.has(index) and not can_pack(operation, index) for index in (1, 2, 3)):
         return "its weights are empty, or of open shape"
     if operation.has(7) or operation.attribute("input_forget"):
         return "its kernel has no peepholes and no coupled gates"
@@ -97,22 +97,22 @@ def _declines(operation: Operation) -> str | None:
 
 
 def _biases(site: Site, cell: _Cell, hidden: int) -> tuple[Formula, Tensor | None]:
-    """What can be added to the inputs' share of the gates, and what GRU has to add before it resets."""
+    """What can be added to the input projections, and what GRU has to add before it resets."""
     if not site.has(3):
         return Formula(), site.weight(np.zeros((static(site.shape(2)[0]), hidden), FLOAT32))
-    biases = site.arrangeable(3)
+    biases = site.packable(3)
     of_inputs, of_state = biases.reshape(len(biases), 2, -1).swapaxes(0, 1).copy()
     candidate = None
     if cell == _Cell.GRU:
-        candidate = site.arranged(3, of_state[:, -hidden:].copy(), FLOAT32)
+        candidate = site.packed_weight(3, of_state[:, -hidden:].copy(), FLOAT32)
         of_state[:, -hidden:] = 0
-    first, second = (site.arranged(3, each.reshape(-1), FLOAT32) for each in (of_inputs, of_state))
+    first, second = (site.packed_weight(3, each.reshape(-1), FLOAT32) for each in (of_inputs, of_state))
     return Formula().with_bias(first).with_bias(second), candidate
 
 
 def _project(site: Site, add_biases: Formula) -> tuple[Tensor, list[Launch]]:
-    """The inputs' share of the gates, as [step, direction, sequence, gate * unit]."""
-    x, weights = site.input(), site.arrangeable(1)
+    """The input projections, as [step, direction, sequence, gate * unit]."""
+    x, weights = site.input(), site.packable(1)
     directions, width, features = weights.shape
     rows = x.shape[0] * x.shape[1]
     # The input is often a transposed view. Taking its rows as they lie saves a copy.
@@ -120,8 +120,8 @@ def _project(site: Site, add_biases: Formula) -> tuple[Tensor, list[Launch]]:
     swaps = x.reshaped((rows, features)) is None and swapped.reshaped((rows, features)) is not None
     x = swapped if swaps else x
     flat = Tensor.new(FLOAT32, (rows, directions * width))
-    writer = make_writer(add_biases, flat, (0, 1), RUN)
-    launches = multiply(site, site.reshaped(x, (rows, features)), weights.reshape(-1, features), writer)
+    epilogue = make_epilogue(add_biases, flat, (0, 1), EPILOGUE_VEC_SIZE)
+    launches = multiply(site, site.reshaped(x, (rows, features)), weights.reshape(-1, features), epilogue)
     order = (1, 2, 0, 3) if swaps != bool(site.attribute("layout")) else (0, 2, 1, 3)
     return site.reshaped(flat, (*x.shape[:2], directions, width)).transposed(order), launches
 
@@ -131,7 +131,7 @@ def _sequences(tensor: Tensor | None) -> tuple[Argument, ...]:
 
 
 def _states(site: Site) -> list[Tensor | None]:
-    """The first state and memory, the history, and the last state and memory, all with the direction first."""
+    """The first hidden and cell states, the history, and the last two states, all with the direction first."""
     batch_first = site.attribute("layout")
     history = None
     if site.needs_output(0):
@@ -148,7 +148,7 @@ def _states(site: Site) -> list[Tensor | None]:
 
 @launcher("LSTM", "GRU", "RNN", declines=_declines)
 def recurrent(site: Site) -> list[Launch]:
-    cell, dtype, weights = _cell(site), site.dtype(), site.arrangeable(2)
+    cell, dtype, weights = _cell(site), site.dtype(), site.packable(2)
     assert cell is not None
     directions, width, hidden = weights.shape
     layout = _Layout(hidden, width // hidden)
@@ -157,9 +157,9 @@ def recurrent(site: Site) -> list[Launch]:
     steps, _, batch, _ = projected.shape
 
     chunk_bytes = layout.gates * layout.threads * _CHUNK * dtype.itemsize
-    state_bytes = 2 * layout.chunks * layout.members * _CHUNK * FLOAT32.itemsize
+    state_bytes = 2 * layout.chunks * layout.group_size * _CHUNK * FLOAT32.itemsize
     room = site.target.max_shared_bytes - state_bytes - 128  # Dynamic shared memory starts on a multiple of 128.
-    cached_chunks = min(room // chunk_bytes, layout.chunks - layout.held_chunks)
+    shared_chunks = min(room // chunk_bytes, layout.chunks - layout.register_chunks)
     source = kernel(
         "recurrent/recurrent.cu",
         "recur",
@@ -168,10 +168,10 @@ def recurrent(site: Site) -> list[Launch]:
         gates=layout.gates,
         hidden=hidden,
         threads=layout.threads,
-        members=layout.members,
+        group_size=layout.group_size,
         chunks=layout.chunks,
-        held_chunks=layout.held_chunks,
-        cached_chunks=cached_chunks,
+        register_chunks=layout.register_chunks,
+        shared_chunks=shared_chunks,
         reverse=site.attribute("direction") == "reverse",
         clip=float(site.attribute("clip", 0)),
     )
@@ -181,9 +181,9 @@ def recurrent(site: Site) -> list[Launch]:
         lengths = (site.input(4), *site.input(4).strides, steps, fault)
     arguments = (
         *_sequences(projected),
-        site.arranged(2, layout.pack(weights), dtype),
+        site.packed_weight(2, layout.pack(weights), dtype),
         candidate_bias if cell == _Cell.GRU else None,
         *lengths,
         *(word for state in _states(site) for word in _sequences(state)),
     )
-    return [*launches, Launch(source, (batch, directions), layout.threads, arguments, cached_chunks * chunk_bytes)]
+    return [*launches, Launch(source, (batch, directions), layout.threads, arguments, shared_chunks * chunk_bytes)]

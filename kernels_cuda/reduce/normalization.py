@@ -19,18 +19,18 @@ def _declines(operation: Operation) -> str | None:
     return f"its kernel does not take {others[0]}" if others else None
 
 
-def _before(epilogue: Formula, expression: str, *operands: Tensor) -> Formula:
-    """The epilogue, applied to an expression in which `{0}`, `{1}`, ... are these operands."""
-    names = [f"x{index}" for index in range(len(epilogue.operands), len(epilogue.operands) + len(operands))]
+def _before(formula: Formula, expression: str, *operands: Tensor) -> Formula:
+    """The formula, applied to an expression in which `{0}`, `{1}`, ... are these operands."""
+    names = [f"x{index}" for index in range(len(formula.operands), len(formula.operands) + len(operands))]
     statement = f"{ACCUMULATOR} = {expression.format(*names)};"
-    return replace(epilogue, operands=(*epilogue.operands, *operands), statements=(statement, *epilogue.statements))
+    return replace(formula, operands=(*formula.operands, *operands), statements=(statement, *formula.statements))
 
 
 @launcher("LayerNormalization", "RMSNormalization", declines=_declines, takes_epilogue=True)
 def layer_normalization(site: Site) -> list[Launch]:
     x, axis, out = site.input(), site.axis(-1), site.output(channels_last=False)
     affine = ACCUMULATOR + (" * {0} + {1}" if site.has(2) else " * {0}")
-    formula = _before(site.epilogue, affine, *map(site.input, site.indices[1:]))
+    formula = _before(site.formula, affine, *map(site.input, site.indices[1:]))
     if axis < x.rank - 1:
         flat = (*x.shape[:axis], product(x.shape[axis:]))
         operands = [
@@ -48,24 +48,24 @@ def layer_normalization(site: Site) -> list[Launch]:
 def group_normalization(site: Site) -> list[Launch]:
     """Statistics first, so that a few large images still fill the GPU; then one elementwise kernel."""
     x = site.input()
-    batch, channels, *sides = x.shape
+    batch, channels, *spatial = x.shape
     groups = site.attribute("num_groups", channels)
-    share = 1 if groups == channels else channels // groups
-    grouped = x.view((batch, groups, share, *sides), (x.strides[0], x.strides[1] * share, *x.strides[1:]))
+    per_group = 1 if groups == channels else channels // groups
+    grouped = x.view((batch, groups, per_group, *spatial), (x.strides[0], x.strides[1] * per_group, *x.strides[1:]))
     statistics, launches = moments(site, grouped, range(2, grouped.rank))
-    if share != 1:
-        by_channel = Tensor.new(FLOAT32, (batch, groups, share, *statistics.shape[3:]))
+    if per_group != 1:
+        by_channel = Tensor.new(FLOAT32, (batch, groups, per_group, *statistics.shape[3:]))
         launches.append(copy(statistics, by_channel))
         statistics = by_channel
-    ones, zeros = [1] * len(sides), [0] * len(sides)
+    ones, zeros = [1] * len(spatial), [0] * len(spatial)
     mean, variance = (statistics.view((batch, channels, *ones), (2 * channels, 2, *zeros), skip) for skip in (0, 1))
     scale, bias = (each.view((channels, *ones), (*each.strides, *zeros)) for each in map(site.input, (1, 2)))
     epsilon = literal(float(site.attribute("epsilon", 1e-5)))
     normalized = "({0} - {1}) * (rsqrtf({2} + " + epsilon + ") * {3}) + {4}"
-    return [*launches, compute(_before(site.epilogue, normalized, x, mean, variance, scale, bias), site.output())]
+    return [*launches, compute(_before(site.formula, normalized, x, mean, variance, scale, bias), site.output())]
 
 
 @launcher("LpNormalization", declines=_declines, takes_epilogue=True)
 def lp_normalization(site: Site) -> list[Launch]:
     x, out, squares = site.input(), site.output(channels_last=False), site.attribute("p", 2) == 2
-    return row_launches("reduce/normalization.cu", "lp_norm", x, site.axis(-1), site.epilogue, out, squares=squares)
+    return row_launches("reduce/normalization.cu", "lp_norm", x, site.axis(-1), site.formula, out, squares=squares)

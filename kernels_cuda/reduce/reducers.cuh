@@ -3,7 +3,7 @@
 #pragma once
 #include "epilogue.cuh"
 
-template <class Number> struct Total {
+template <class Number> struct ReduceSum {
     using State = Number;
     static __device__ __forceinline__ State empty() { return 0; }
     static __device__ __forceinline__ State of(Number x, i64) { return x; }
@@ -11,35 +11,35 @@ template <class Number> struct Total {
     static __device__ __forceinline__ Number finish(State state, i64) { return state; }
 };
 
-template <class Number> struct Mean : Total<Number> {
+template <class Number> struct ReduceMean : ReduceSum<Number> {
     static __device__ __forceinline__ Number finish(Number total, i64 count) {
         return is_same<Number, i64> && count == 0 ? 0 : total / Number(count);
     }
 };
 
-template <class Number> struct AbsoluteTotal : Total<Number> {
+template <class Number> struct ReduceL1 : ReduceSum<Number> {
     static __device__ __forceinline__ Number of(Number x, i64) { return x < 0 ? -x : x; }
 };
 
-template <class Number> struct SquaredTotal : Total<Number> {
+template <class Number> struct ReduceSumSquare : ReduceSum<Number> {
     static __device__ __forceinline__ Number of(Number x, i64) { return x * x; }
 };
 
-struct Length : SquaredTotal<float> {
+struct ReduceL2 : ReduceSumSquare<float> {
     static __device__ __forceinline__ float finish(float total, i64) { return sqrtf(total); }
 };
 
-struct LogTotal : Total<float> {
+struct ReduceLogSum : ReduceSum<float> {
     static __device__ __forceinline__ float finish(float total, i64) { return logf(total); }
 };
 
-template <class Number> struct Product : Total<Number> {
+template <class Number> struct ReduceProd : ReduceSum<Number> {
     static __device__ __forceinline__ Number empty() { return 1; }
     static __device__ __forceinline__ Number merge(Number a, Number b) { return a * b; }
 };
 
 // `Bound` is the integer that loses to every other of the input's type.
-template <class Number, bool Largest, i64 Bound> struct Extreme : Total<Number> {
+template <class Number, bool Largest, i64 Bound> struct Extreme : ReduceSum<Number> {
     static __device__ __forceinline__ Number empty() {
         if constexpr (is_same<Number, i64>) {
             return Bound;
@@ -53,7 +53,7 @@ template <class Number, bool Largest, i64 Bound> struct Extreme : Total<Number> 
 };
 
 // NaN wins, as in NumPy.
-template <class Number, bool Largest, bool Last> struct Position {
+template <class Number, bool Largest, bool Last> struct ArgExtreme {
     struct State {
         Number value;
         i64 position;  // -1 in the empty state.
@@ -71,7 +71,7 @@ template <class Number, bool Largest, bool Last> struct Position {
     static __device__ __forceinline__ i64 finish(State state, i64) { return state.position; }
 };
 
-struct LogTotalOfExponentials {
+struct ReduceLogSumExp {
     struct State {
         float peak, total;  // The total is of exp(x - peak).
     };
@@ -86,7 +86,7 @@ struct LogTotalOfExponentials {
 };
 
 // The mean and the variance in one pass. Deviations are taken from running means, so nothing large cancels.
-struct Moments {
+struct Welford {
     struct State {
         float count, mean, squared_deviations;
     };

@@ -22,16 +22,16 @@ template <class T> __device__ __forceinline__ T load_from_other_block(const T* f
     return bit_cast<T>(words);
 }
 
-// A team makes `width` neighbouring results. Its vectors lie along the kept axes if `width` is above 1, and
-// otherwise along the reduced ones. The blocks of one column of the grid share the terms of the same results.
+// A thread group makes `width` neighbouring results. Its vectors lie along the kept axes if `width` is above 1, and
+// otherwise along the reduced ones. blockIdx.y splits a long reduction, as split-K does for a GEMM.
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
-    reduce(const typename Config::T* x, typename Config::Out* out, const Walk<Config::kept_rank, 2> kept, i64 teams,
-           const Walk<Config::reduced_rank> reduced, i64 vectors, void* scratch, u32* arrivals) {
-    using Members = Team<Config>;
+    reduce(const typename Config::T* x, typename Config::Out* out, const Indexer<Config::kept_rank, 2> kept, i64 groups,
+           const Indexer<Config::reduced_rank> reduced, i64 vectors, void* scratch, u32* arrivals) {
+    using Group = ThreadGroup<Config>;
     using Reducer = typename Config::Reducer;
     using Out = typename Config::Out;
-    constexpr int lanes = Config::lanes, width = Config::width, in_flight = lanes >= 4 ? 4 : 8;
+    constexpr int vec_size = Config::vec_size, width = Config::width, in_flight = vec_size >= 4 ? 4 : 8;
     using States = Vector<typename Reducer::State, width>;
     static_assert(sizeof(typename Reducer::State) <= Config::state_bytes);
 
@@ -44,15 +44,15 @@ __global__ void __launch_bounds__(Config::threads)
 #pragma unroll
     for (int i = 0; i < width; ++i) empty[i] = Reducer::empty();
 
-    const i64 team = Members::in_grid(), end = team < teams ? vectors : 0, stride = i64(gridDim.y) * Members::members;
-    const auto offsets = kept.offsets(team);
+    const i64 group = Group::in_grid(), end = group < groups ? vectors : 0, stride = i64(gridDim.y) * Group::group_size;
+    const auto offsets = kept.offsets(group);
     States states = empty;
-    for (i64 first = blockIdx.y * Members::members + Members::member(); first < end; first += in_flight * stride) {
-        Vector<typename Config::T, lanes> raw[in_flight] = {};
+    for (i64 first = blockIdx.y * Group::group_size + Group::thread_rank(); first < end; first += in_flight * stride) {
+        Vector<typename Config::T, vec_size> raw[in_flight] = {};
 #pragma unroll
         for (int i = 0; i < in_flight; ++i) {
             const i64 at = first + i * stride;
-            if (at < end) raw[i] = load_vector<lanes>(x + offsets[0] + reduced.offsets(at)[0]);
+            if (at < end) raw[i] = load_vector<vec_size>(x + offsets[0] + reduced.offsets(at)[0]);
         }
 #pragma unroll
         for (int i = 0; i < in_flight; ++i) {
@@ -60,31 +60,31 @@ __global__ void __launch_bounds__(Config::threads)
             if (at >= end) break;
             const auto numbers = convert_vector<typename Config::Number>(raw[i]);
 #pragma unroll
-            for (int lane = 0; lane < lanes; ++lane) {
-                const i64 position = width > 1 ? at : at * lanes + lane;
-                const auto term = Reducer::of(numbers[lane], position);
-                states[lane % width] = Reducer::merge(states[lane % width], term);
+            for (int e = 0; e < vec_size; ++e) {
+                const i64 position = width > 1 ? at : at * vec_size + e;
+                const auto term = Reducer::of(numbers[e], position);
+                states[e % width] = Reducer::merge(states[e % width], term);
             }
         }
     }
-    states = Members::reduce(states, merge);
+    states = Group::reduce(states, merge);
 
     if (Config::splits && gridDim.y > 1) {
-        States* partials = static_cast<States*>(scratch) + team * gridDim.y;
-        if (Members::member() == 0) partials[blockIdx.y] = states;
+        States* partials = static_cast<States*>(scratch) + group * gridDim.y;
+        if (Group::thread_rank() == 0) partials[blockIdx.y] = states;
         if (!arrives_last(arrivals)) return;
         states = empty;
-        for (u32 part = Members::member(); part < gridDim.y; part += Members::members) {
-            states = merge(states, load_from_other_block(partials + part));
+        for (u32 split = Group::thread_rank(); split < gridDim.y; split += Group::group_size) {
+            states = merge(states, load_from_other_block(partials + split));
         }
-        states = Members::reduce(states, merge);
+        states = Group::reduce(states, merge);
     }
 
-    if (team >= teams || Members::member() != 0) return;
+    if (group >= groups || Group::thread_rank() != 0) return;
     Vector<Out, width> results;
 #pragma unroll
     for (int i = 0; i < width; ++i) {
-        results[i] = convert<Out>(Reducer::finish(states[i], vectors * (lanes / width)));
+        results[i] = convert<Out>(Reducer::finish(states[i], vectors * (vec_size / width)));
         if constexpr (Config::stored_channels != Config::channels) {
             if (modulo(offsets[1], Config::stored_channels) + i >= Config::channels) results[i] = Out{};
         }

@@ -9,10 +9,10 @@ from gpurt.graph.dims import Dim, at_most, less, maximum, minimum, static
 from gpurt.graph.facts import BOOL, FLOAT32, FLOATS, Operation
 from gpurt.graph.shape_rules.reductions import REDUCTIONS, reduced_axes
 from gpurt.kernels_cuda.elementwise.epilogue import storage_order
-from gpurt.kernels_cuda.launch.indexer import Walk
+from gpurt.kernels_cuda.launch.indexer import Indexer
 from gpurt.kernels_cuda.launch.launcher import C_TYPES, TypeName, kernel, launcher, literal
 from gpurt.kernels_cuda.launch.site import Site
-from gpurt.kernels_cuda.launch.thread_group import WARP, Team, power_of_two
+from gpurt.kernels_cuda.launch.thread_group import WARP, ThreadGroup, power_of_two
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import Tensor
 
@@ -22,18 +22,15 @@ _TERMS_WORTH_A_BLOCK = 8  # For each thread. With fewer, merging the blocks' res
 _STATE_BYTES = 16
 _CACHE_LINE = 128
 
-_FLOAT_REDUCERS = {"ReduceL2": "Length", "ReduceLogSum": "LogTotal", "ReduceLogSumExp": "LogTotalOfExponentials"}
+_FLOAT_REDUCERS = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
 _REDUCERS = {
-    **_FLOAT_REDUCERS,
-    **dict.fromkeys(("ReduceMean", "GlobalAveragePool"), "Mean<{number}>"),
+    **{name: name for name in _FLOAT_REDUCERS},
+    **{name: name + "<{number}>" for name in ("ReduceSum", "ReduceProd", "ReduceL1", "ReduceSumSquare")},
+    **dict.fromkeys(("ReduceMean", "GlobalAveragePool"), "ReduceMean<{number}>"),
     **dict.fromkeys(("ReduceMax", "GlobalMaxPool"), "Extreme<{number}, true, {lowest}>"),
     "ReduceMin": "Extreme<{number}, false, {highest}>",
-    "ReduceSum": "Total<{number}>",
-    "ReduceProd": "Product<{number}>",
-    "ReduceL1": "AbsoluteTotal<{number}>",
-    "ReduceSumSquare": "SquaredTotal<{number}>",
-    "ArgMax": "Position<{number}, true, {last}>",
-    "ArgMin": "Position<{number}, false, {last}>",
+    "ArgMax": "ArgExtreme<{number}, true, {last}>",
+    "ArgMin": "ArgExtreme<{number}, false, {last}>",
 }
 
 
@@ -41,14 +38,14 @@ def _number(dtype: np.dtype) -> str:
     return "i64" if dtype.kind in "biu" else "double" if dtype == np.float64 else "float"
 
 
-def _teams(vectors: Dim, spacing: int) -> list[tuple[Team, Dim]]:
-    """Each team that may be needed, and when."""
+def _thread_groups(vectors: Dim, spacing: int) -> list[tuple[ThreadGroup, Dim]]:
+    """Each thread group that may be needed, and when."""
     most = _THREADS // spacing
     if isinstance(vectors, int):
-        return [(Team(min(power_of_two(-(-vectors // 4)), most), spacing), 1)]
+        return [(ThreadGroup(min(power_of_two(-(-vectors // 4)), most), spacing), 1)]
     if spacing > 1:
-        return [(Team(most, spacing), 1)]
-    return [(Team(WARP), at_most(vectors, 2 * _THREADS)), (Team(most), less(2 * _THREADS, vectors))]
+        return [(ThreadGroup(most, spacing), 1)]
+    return [(ThreadGroup(WARP), at_most(vectors, 2 * _THREADS)), (ThreadGroup(most), less(2 * _THREADS, vectors))]
 
 
 def _reduce(site: Site, reducer: str, out_type: str, x: Tensor, axes: Sequence[int], out: Tensor) -> list[Launch]:
@@ -58,53 +55,52 @@ def _reduce(site: Site, reducer: str, out_type: str, x: Tensor, axes: Sequence[i
         channels, stored_channels = static(x.shape[1]), static(x.padded_channels)
         shape[1] = stored_channels
     order = storage_order(x)
-    kept = Walk.over(shape, x.strides, out.strides, axes=[axis for axis in order if axis not in axes])
-    reduced = Walk.over(shape, x.strides, axes=[axis for axis in order if axis in axes])
+    kept = Indexer.over(shape, x.strides, out.strides, axes=[axis for axis in order if axis not in axes])
+    reduced = Indexer.over(shape, x.strides, axes=[axis for axis in order if axis in axes])
     itemsize = x.dtype.itemsize
     if kept.strides[0][-1] == 1:
-        lanes = width = kept.lanes(itemsize, (0, 1), (x.offset, *reduced.strides[0]))
-        kept = kept.in_runs(lanes)
-        spacing = min(_CACHE_LINE // (lanes * itemsize), WARP)
+        vec_size = width = kept.vec_size(itemsize, (0, 1), (x.offset, *reduced.strides[0]))
+        kept = kept.vectorized(vec_size)
+        spacing = min(_CACHE_LINE // (vec_size * itemsize), WARP)
         if isinstance(side_by_side := kept.sizes[-1], int):
             spacing = min(spacing, power_of_two(side_by_side))
     else:
-        lanes, width, spacing = reduced.lanes(itemsize, (0,), (x.offset, *kept.strides[0])), 1, 1
-        reduced = reduced.in_runs(lanes)
+        vec_size, width, spacing = reduced.vec_size(itemsize, (0,), (x.offset, *kept.strides[0])), 1, 1
+        reduced = reduced.vectorized(vec_size)
 
     launches: list[Launch] = []
     most_blocks = _BLOCKS_PER_MULTIPROCESSOR * site.target.multiprocessors
-    for team, when in _teams(reduced.count, spacing):
-        blocks = team.blocks(kept.count)
+    for group, when in _thread_groups(reduced.count, spacing):
+        blocks = group.blocks(kept.count)
         splits: Dim = 1
-        if team.threads == _THREADS:
-            worthwhile = reduced.count // (team.members * _TERMS_WORTH_A_BLOCK)
+        if group.threads == _THREADS:
+            worthwhile = reduced.count // (group.size * _TERMS_WORTH_A_BLOCK)
             splits = maximum(minimum(most_blocks // maximum(blocks, 1), worthwhile), 1)
         scratch = arrivals = None
         if splits != 1:
-            states = less(1, splits) * splits * blocks * team.per_block * width
+            states = less(1, splits) * splits * blocks * group.per_block * width
             scratch = Tensor.new(np.dtype(np.uint8), (states * _STATE_BYTES,))
             arrivals = site.workspace("reduction arrivals", np.dtype(np.uint32), most_blocks)
         source = kernel(
             "reduce/reduction.cu",
             "reduce",
-            "",
             T=x.dtype,
             Number=TypeName(_number(x.dtype)),
             Out=TypeName(out_type),
             Reducer=TypeName(reducer),
             kept_rank=kept.rank,
             reduced_rank=reduced.rank,
-            lanes=lanes,
+            vec_size=vec_size,
             width=width,
             splits=splits != 1,
             state_bytes=_STATE_BYTES,
             channels=channels,
             stored_channels=stored_channels,
-            **team.config,
+            **group.config,
         )
         arguments = (x, out, *kept.arguments, kept.count, *reduced.arguments, reduced.count, scratch, arrivals)
         grid = (blocks, splits)
-        launches.append(Launch(source, grid, team.threads, arguments, when=when, is_alternative=bool(launches)))
+        launches.append(Launch(source, grid, group.threads, arguments, when=when, is_alternative=bool(launches)))
     return launches
 
 
@@ -116,7 +112,7 @@ def moments(site: Site, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, list[La
     """The mean and the variance, along a new last axis. The reduced axes stay, with size 1."""
     pairs = Tensor.new(np.dtype(np.uint64), _collapsed(x, axes))
     floats = replace(pairs, dtype=FLOAT32).view((*pairs.shape, 2), (*(2 * stride for stride in pairs.strides), 1))
-    return floats, _reduce(site, "Moments", "Vector<float, 2>", x, axes, pairs)
+    return floats, _reduce(site, "Welford", "Vector<float, 2>", x, axes, pairs)
 
 
 def _declines(operation: Operation) -> str | None:

@@ -1,94 +1,96 @@
-// A row that a team reads once, keeps in registers for several passes, and writes through a writer (see rows.py).
+// A row that a thread group reads once, keeps in registers for several passes, and stores through an epilogue.
 #pragma once
 #include "thread_group.cuh"
 #include "indexer.cuh"
 
 template <class Config> struct Rows {
     const typename Config::T* data;
-    Walk<Config::rank> walk;
+    Indexer<Config::rank> indexer;
     i64 count, columns, step;
 };
 
 template <class Config> struct Row {
-    using Writer = typename Config::Writer;
-    using Members = Team<Config>;
-    static constexpr int lanes = Writer::lanes, runs = Config::runs, stride = Members::members * lanes;
+    using Epilogue = typename Config::Epilogue;
+    using Group = ThreadGroup<Config>;
+    static constexpr int vec_size = Epilogue::vec_size, per_thread = Config::per_thread;
+    static constexpr int stride = Group::group_size * vec_size;
     // Operands that are fetched with the row cost no second trip to memory, but they do cost registers.
-    static constexpr bool prefetches = runs <= 4 && Config::threads <= 512;
-    using Run = Vector<float, lanes>;
+    static constexpr bool prefetches = per_thread <= 4 && Config::threads <= 512;
+    using Values = Vector<float, vec_size>;
 
-    const Writer& writer;
-    const i64 index = Members::in_grid();
-    const int start = Members::member() * lanes;
+    const Epilogue& epilogue;
+    const i64 index = Group::in_grid();
+    const int start = Group::thread_rank() * vec_size;
     const typename Config::T* data;
     i64 columns, stored_columns, step;
-    Run held[runs];
-    typename Writer::Operands operands[prefetches ? runs : 1];
+    Values cached[per_thread];
+    typename Epilogue::Operands operands[prefetches ? per_thread : 1];
 
-    // A team past the last row gets an empty one, since it still has to take part in shuffles and barriers.
-    __device__ __forceinline__ Row(const Rows<Config>& rows, const Writer& writer) : writer(writer) {
-        data = rows.data + rows.walk.offsets(index)[0];
+    // A group past the last row gets an empty one, since it still has to take part in shuffles and barriers.
+    __device__ __forceinline__ Row(const Rows<Config>& rows, const Epilogue& epilogue) : epilogue(epilogue) {
+        data = rows.data + rows.indexer.offsets(index)[0];
         columns = index < rows.count ? rows.columns : 0;
-        stored_columns = index < rows.count ? writer.stored_columns() : 0;
+        stored_columns = index < rows.count ? epilogue.stored_columns() : 0;
         step = Config::contiguous ? 1 : rows.step;
-        Vector<typename Config::T, lanes> raw[runs] = {};
+        Vector<typename Config::T, vec_size> raw[per_thread] = {};
 #pragma unroll
-        for (int run = 0; run < runs; ++run) {
-            if (const int column = start + run * stride; column < columns) {
-                raw[run] = load_vector<lanes>(data + column * step);
-                if constexpr (prefetches) operands[run] = writer.load(index, column);
+        for (int i = 0; i < per_thread; ++i) {
+            if (const int column = start + i * stride; column < columns) {
+                raw[i] = load_vector<vec_size>(data + column * step);
+                if constexpr (prefetches) operands[i] = epilogue.load(index, column);
             }
         }
 #pragma unroll
-        for (int run = 0; run < runs; ++run) held[run] = convert_vector<float>(raw[run]);
+        for (int i = 0; i < per_thread; ++i) cached[i] = convert_vector<float>(raw[i]);
     }
 
     // Combines `term(x)` over the row.
     template <class Term, class Combine>
     __device__ __forceinline__ float reduce(float total, Term term, Combine combine) const {
-        const auto include = [&](const Run& values) {
+        const auto include = [&](const Values& values) {
             float part = term(values[0]);
 #pragma unroll
-            for (int lane = 1; lane < lanes; ++lane) part = combine(part, term(values[lane]));
+            for (int e = 1; e < vec_size; ++e) part = combine(part, term(values[e]));
             total = combine(total, part);
         };
 #pragma unroll
-        for (int run = 0; run < runs; ++run) {
-            if (start + run * stride < columns) include(held[run]);
+        for (int i = 0; i < per_thread; ++i) {
+            if (start + i * stride < columns) include(cached[i]);
         }
         if constexpr (Config::overflows) {
 #pragma unroll 4
-            for (i64 column = start + runs * stride; column < columns; column += stride) include(read_again(column));
+            for (i64 column = start + per_thread * stride; column < columns; column += stride)
+                include(read_again(column));
         }
-        return Members::reduce(total, combine);
+        return Group::reduce(total, combine);
     }
 
     template <class Result> __device__ __forceinline__ void write(Result result) const {
-        const auto store = [&](i64 column, const typename Writer::Operands& in, Run values) {
+        const auto store = [&](i64 column, const typename Epilogue::Operands& in, Values values) {
 #pragma unroll
-            for (int lane = 0; lane < lanes; ++lane) values[lane] = result(values[lane]);
-            writer.store(index, column, in, values);
+            for (int e = 0; e < vec_size; ++e) values[e] = result(values[e]);
+            epilogue.store(index, column, in, values);
         };
 #pragma unroll
-        for (int run = 0; run < runs; ++run) {
-            if (const int column = start + run * stride; column < columns) {
-                store(column, prefetches ? operands[prefetches ? run : 0] : writer.load(index, column), held[run]);
+        for (int i = 0; i < per_thread; ++i) {
+            if (const int column = start + i * stride; column < columns) {
+                store(column, prefetches ? operands[prefetches ? i : 0] : epilogue.load(index, column), cached[i]);
             }
         }
         if constexpr (Config::overflows) {
-            for (i64 column = start + runs * stride; column < columns; column += stride) {
-                store(column, writer.load(index, column), read_again(column));
+            for (i64 column = start + per_thread * stride; column < columns; column += stride) {
+                store(column, epilogue.load(index, column), read_again(column));
             }
         }
         if constexpr (Config::padded) {
             for (i64 column = columns + start; column < stored_columns; column += stride) {
-                writer.store(index, column, writer.load(index, column), Run{});
+                epilogue.store(index, column, epilogue.load(index, column), Values{});
             }
         }
     }
 
     // For the part of a long row that the registers cannot hold.
-    __device__ __forceinline__ Run read_again(i64 column) const {
-        return convert_vector<float>(load_vector<lanes>(data + column * step));
+    __device__ __forceinline__ Values read_again(i64 column) const {
+        return convert_vector<float>(load_vector<vec_size>(data + column * step));
     }
 };

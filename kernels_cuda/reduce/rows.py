@@ -3,51 +3,51 @@
 from dataclasses import dataclass
 
 from gpurt.graph.dims import Dim, at_most, less
-from gpurt.kernels_cuda.elementwise.epilogue import make_writer, storage_order
+from gpurt.kernels_cuda.elementwise.epilogue import make_epilogue, storage_order
 from gpurt.kernels_cuda.elementwise.formula import Formula
-from gpurt.kernels_cuda.launch.indexer import Walk, widest_lanes
-from gpurt.kernels_cuda.launch.launcher import TypeName, kernel
-from gpurt.kernels_cuda.launch.thread_group import MAX_THREADS, WARP, Team, power_of_two
+from gpurt.kernels_cuda.launch.indexer import Indexer, widest_vec_size
+from gpurt.kernels_cuda.launch.thread_group import MAX_THREADS, WARP, ThreadGroup, power_of_two
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import Tensor
 
-_MOST_HELD = 32  # Floats in one thread: half of the registers that it has in the largest block.
+_MAX_CACHED = 32  # Floats in one thread: half of the registers that it has in the largest block.
 
 
 @dataclass(frozen=True)
-class _Tier:
-    team: Team
-    runs: int  # The vectors that each member keeps in registers.
-    overflows: bool  # Whether a row may be longer than the team can hold.
+class _Variant:
+    """A kernel for one range of row lengths."""
+
+    group: ThreadGroup
+    per_thread: int  # The vectors that each thread keeps in registers.
+    overflows: bool  # Whether a row may be longer than the group can hold.
     when: Dim = 1
 
 
-def _fitted(team: Team, vectors: int, lanes: int) -> _Tier:
-    runs = max(-(-vectors // team.members), 1)
-    return _Tier(team, min(runs, _MOST_HELD // lanes), overflows=runs * lanes > _MOST_HELD)
+def _fitted(group: ThreadGroup, vectors: int, vec_size: int) -> _Variant:
+    per_thread = max(-(-vectors // group.size), 1)
+    return _Variant(group, min(per_thread, _MAX_CACHED // vec_size), overflows=per_thread * vec_size > _MAX_CACHED)
 
 
-def _tiers_along(vectors: Dim, lanes: int) -> list[_Tier]:
-    """For rows that are contiguous."""
+def _contiguous_variants(vectors: Dim, vec_size: int) -> list[_Variant]:
     if isinstance(vectors, int):
-        runs = 4 if lanes >= 4 else 8
-        members = max(min(power_of_two(vectors), WARP), power_of_two(-(-vectors // runs)))
-        return [_fitted(Team(min(members, MAX_THREADS)), vectors, lanes)]
-    runs = 16 // lanes
-    short, medium = 4 * runs, WARP * runs
+        per_thread = 4 if vec_size >= 4 else 8
+        group_size = max(min(power_of_two(vectors), WARP), power_of_two(-(-vectors // per_thread)))
+        return [_fitted(ThreadGroup(min(group_size, MAX_THREADS)), vectors, vec_size)]
+    per_thread = 16 // vec_size
+    short, medium = 4 * per_thread, WARP * per_thread
     return [
-        _Tier(Team(8), runs // 2, False, at_most(vectors, short)),
-        _Tier(Team(WARP), runs, False, less(short, vectors) * at_most(vectors, medium)),
-        _Tier(Team(256), runs, True, less(medium, vectors)),
+        _Variant(ThreadGroup(8), per_thread // 2, False, at_most(vectors, short)),
+        _Variant(ThreadGroup(WARP), per_thread, False, less(short, vectors) * at_most(vectors, medium)),
+        _Variant(ThreadGroup(256), per_thread, True, less(medium, vectors)),
     ]
 
 
-def _tier_across(columns: Dim) -> _Tier:
+def _strided_variant(columns: Dim) -> _Variant:
     """For rows that lie side by side."""
     if not isinstance(columns, int):
-        return _Tier(Team(16, spacing=16), 8, overflows=True)
-    members = min(power_of_two(-(-columns // 16)), WARP)
-    return _fitted(Team(members, spacing=16), columns, 1)
+        return _Variant(ThreadGroup(16, spacing=16), 8, overflows=True)
+    group_size = min(power_of_two(-(-columns // 16)), WARP)
+    return _fitted(ThreadGroup(group_size, spacing=16), columns, 1)
 
 
 def row_launches(
@@ -55,27 +55,25 @@ def row_launches(
 ) -> list[Launch]:
     """If `out` has padding, it must follow `axis`."""
     outer = [each for each in storage_order(x) if each != axis]
-    walk, columns, step = Walk.over(x.shape, x.strides, axes=outer), x.shape[axis], x.strides[axis]
+    indexer, columns, step = Indexer.over(x.shape, x.strides, axes=outer), x.shape[axis], x.strides[axis]
     contiguous = step == 1
-    lanes = widest_lanes(x.dtype.itemsize, (columns, x.offset, *walk.strides[0])) if contiguous else 1
-    writer = make_writer(formula, out, [*outer, axis], lanes)
+    vec_size = widest_vec_size(x.dtype.itemsize, (columns, x.offset, *indexer.strides[0])) if contiguous else 1
+    epilogue = make_epilogue(formula, out, [*outer, axis], vec_size)
     launches: list[Launch] = []
-    for tier in _tiers_along(columns // lanes, lanes) if contiguous else [_tier_across(columns)]:
-        source = kernel(
+    for variant in _contiguous_variants(columns // vec_size, vec_size) if contiguous else [_strided_variant(columns)]:
+        source = epilogue.kernel(
             file,
             function,
-            writer.source,
-            Writer=TypeName("GeneratedWriter"),
             T=x.dtype,
-            rank=walk.rank,
-            runs=tier.runs,
-            overflows=tier.overflows,
+            rank=indexer.rank,
+            per_thread=variant.per_thread,
+            overflows=variant.overflows,
             contiguous=contiguous,
             padded=out.padding != 0,
-            **tier.team.config,
+            **variant.group.config,
             **config,
         )
-        arguments = (x, *walk.arguments, walk.count, columns, step, *writer.arguments)
-        blocks, threads = tier.team.blocks(walk.count), tier.team.threads
-        launches.append(Launch(source, blocks, threads, arguments, when=tier.when, is_alternative=bool(launches)))
+        arguments = (x, *indexer.arguments, indexer.count, columns, step, *epilogue.arguments)
+        blocks, threads = variant.group.blocks(indexer.count), variant.group.threads
+        launches.append(Launch(source, blocks, threads, arguments, when=variant.when, is_alternative=bool(launches)))
     return launches

@@ -1,8 +1,8 @@
-"""Running totals."""
+"""CumSum, as a prefix sum along each row."""
 
 from gpurt.graph.dims import bounds, ceil_div
 from gpurt.graph.facts import FLOATS, Operation
-from gpurt.kernels_cuda.launch.indexer import Walk
+from gpurt.kernels_cuda.launch.indexer import Indexer
 from gpurt.kernels_cuda.launch.launcher import TypeName, kernel, launcher
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Launch
@@ -26,16 +26,16 @@ def cumulative_sum(site: Site) -> list[Launch]:
     cooperative = out.strides[axis] == 1 and bounds(columns)[1] > _SHORT_ROW
     if site.attribute("reverse"):
         x, out = (each.sliced(axis, columns - 1, columns, -1) for each in (x, out))
-    walk = Walk.over(x.shape, x.strides, out.strides, axes=[each for each in range(x.rank) if each != axis])
+    indexer = Indexer.over(x.shape, x.strides, out.strides, axes=[each for each in range(x.rank) if each != axis])
     source = kernel(
         "reduce/scan.cu",
         "cumulative_sum",
         T=x.dtype,
         Number=TypeName("float" if x.dtype in FLOATS else "double" if x.dtype.kind == "f" else "i64"),
         threads=_THREADS,
-        rank=walk.rank,
+        rank=indexer.rank,
         cooperative=cooperative,
         exclusive=bool(site.attribute("exclusive")),
     )
-    arguments = (x, out, *walk.arguments, walk.count, columns, x.strides[axis], out.strides[axis])
-    return [Launch(source, walk.count if cooperative else ceil_div(walk.count, _THREADS), _THREADS, arguments)]
+    arguments = (x, out, *indexer.arguments, indexer.count, columns, x.strides[axis], out.strides[axis])
+    return [Launch(source, indexer.count if cooperative else ceil_div(indexer.count, _THREADS), _THREADS, arguments)]

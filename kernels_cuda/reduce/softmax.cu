@@ -2,21 +2,21 @@
 
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
-    softmax(const Rows<Config> rows, const typename Config::Writer writer) {
-    const Row<Config> row(rows, writer);
+    softmax(const Rows<Config> rows, const typename Config::Epilogue epilogue) {
+    const Row<Config> row(rows, epilogue);
     // A mask of float32's minimum overflows to -inf in 16 bits. Reading it as that minimum again keeps a row
     // that is all masked finite, as it is in float32.
     constexpr bool restores_masks = is_float16<typename Config::T> && !Config::logarithm;
     const auto score = [](float x) { return restores_masks ? max_or_nan(x, -3.402823466e38f) : x; };
-    const float peak = row.reduce(-infinity(), score, Maximum());
-    // Subtracting before scaling is exact near the peak, however large the scores are.
-    const auto weight = [&](float x) { return fast_exp2((score(x) - peak) * 1.4426950408889634f); };
+    const float row_max = row.reduce(-infinity(), score, Maximum());
+    // Subtracting before scaling is exact near the maximum, however large the scores are.
+    const auto weight = [&](float x) { return fast_exp2((score(x) - row_max) * 1.4426950408889634f); };
     const float total = row.reduce(0.0f, weight, Sum());
     if constexpr (Config::logarithm) {
         const float log_total = logf(total);
-        row.write([&](float x) { return x - peak - log_total; });
+        row.write([&](float x) { return x - row_max - log_total; });
     } else {
-        const float share = 1.0f / total;
-        row.write([&](float x) { return weight(x) * share; });
+        const float reciprocal = 1.0f / total;
+        row.write([&](float x) { return weight(x) * reciprocal; });
     }
 }

@@ -11,4 +11,4 @@ def softmax(site: Site) -> list[Launch]:
     axis = site.axis(-1)
     out = site.output(channels_last=axis == 1 and site.prefers_channels_last())
     logarithm = site.op_type == "LogSoftmax"
-    return row_launches("reduce/softmax.cu", "softmax", site.input(), axis, site.epilogue, out, logarithm=logarithm)
+    return row_launches("reduce/softmax.cu", "softmax", site.input(), axis, site.formula, out, logarithm=logarithm)

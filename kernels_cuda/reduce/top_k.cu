@@ -1,4 +1,4 @@
-// A block takes a row: it finds the k-th key a byte at a time, collects the keys up to it, and sorts only those.
+// Radix select, with a block for each row: it finds the k-th key a byte at a time, then sorts the keys up to it.
 #include "indexer.cuh"
 
 // The lowest key is the best element. Its low word is the position, so no two are equal and the first of equal
@@ -16,13 +16,13 @@ template <bool Largest, class T> __device__ __forceinline__ u64 key_of(T value, 
     return u64(Largest ? ~rank : rank) << 32 | position;
 }
 
-// The keys that start with `prefix` are in doubt: `wanted` of them are among the best, out of `matching`.
+// The keys that start with `prefix` are the candidates: `wanted` of them are among the best, out of `matching`.
 struct Search {
     u64 prefix;
     u32 wanted, matching;
 };
 
-// For the first warp. Takes the next byte into the prefix, given how many keys in doubt have each value of it.
+// For the first warp. Takes the next byte into the prefix, given the candidates' histogram of that byte.
 __device__ __forceinline__ void narrow(Search& shared, Search search, const u32 (&counts)[256]) {
     const int lane = threadIdx.x;
     u32 own = 0;
@@ -57,13 +57,13 @@ template <int Threads, int Count> __device__ __forceinline__ void sort(u64 (&key
 
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
-    top_k(const typename Config::T* x, typename Config::T* values, i64* indices, const Walk<Config::rank, 2> walk,
+    top_k(const typename Config::T* x, typename Config::T* values, i64* indices, const Indexer<Config::rank, 2> indexer,
           i64 columns, i64 k, i64 step, i64 out_step) {
     constexpr int threads = Config::threads;
     __shared__ u64 best[Config::capacity];
     __shared__ u32 counts[256], collected;
     __shared__ Search narrowed;
-    const auto offsets = walk.offsets(blockIdx.x);
+    const auto offsets = indexer.offsets(blockIdx.x);
     x += offsets[0];
     const auto for_each_key = [&](auto visit) {
         constexpr int in_flight = 4;

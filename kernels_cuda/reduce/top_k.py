@@ -4,7 +4,7 @@ import numpy as np
 
 from gpurt.graph.dims import bounds, less
 from gpurt.graph.facts import FLOATS, Operation
-from gpurt.kernels_cuda.launch.indexer import Walk
+from gpurt.kernels_cuda.launch.indexer import Indexer
 from gpurt.kernels_cuda.launch.launcher import kernel, launcher
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.kernels_cuda.launch.thread_group import MAX_THREADS, WARP, power_of_two
@@ -31,7 +31,7 @@ def top_k(site: Site) -> list[Launch]:
     columns, k, out_strides = x.shape[axis], shape[axis], dense_strides(shape)
     site.require(less(columns, 2**32), "fewer than 2^32 elements to choose from")
     outputs = [site.output(index, channels_last=False) if site.needs_output(index) else None for index in (0, 1)]
-    walk = Walk.over(x.shape, x.strides, out_strides, axes=[each for each in range(x.rank) if each != axis])
+    indexer = Indexer.over(x.shape, x.strides, out_strides, axes=[each for each in range(x.rank) if each != axis])
     longest = int(min(bounds(columns)[1], MAX_THREADS * _ELEMENTS_PER_THREAD))
     threads = max(power_of_two(longest // _ELEMENTS_PER_THREAD), WARP)
     source = kernel(
@@ -39,9 +39,9 @@ def top_k(site: Site) -> list[Launch]:
         "top_k",
         T=x.dtype,
         threads=threads,
-        rank=walk.rank,
+        rank=indexer.rank,
         capacity=power_of_two(int(_largest_k(site))),
         largest=bool(site.attribute("largest", 1)),
     )
-    arguments = (x, *outputs, *walk.arguments, columns, k, x.strides[axis], out_strides[axis])
-    return [Launch(source, walk.count * less(0, k), threads, arguments)]
+    arguments = (x, *outputs, *indexer.arguments, columns, k, x.strides[axis], out_strides[axis])
+    return [Launch(source, indexer.count * less(0, k), threads, arguments)]

@@ -32,9 +32,9 @@ template <class Config> __global__ void convert_all(typename Config::To* out, co
 
 template <class Config> __global__ void reductions(float* out, const float* in) {
     const int at = blockIdx.x * Config::threads + threadIdx.x;
-    out[4 * at] = Team<Config>::reduce(in[at], Sum());
-    out[4 * at + 1] = Team<Config>::reduce(in[at] * in[at], Sum());
-    out[4 * at + 2] = Team<Config>::reduce(in[at], Maximum());
+    out[4 * at] = ThreadGroup<Config>::reduce(in[at], Sum());
+    out[4 * at + 1] = ThreadGroup<Config>::reduce(in[at] * in[at], Sum());
+    out[4 * at + 2] = ThreadGroup<Config>::reduce(in[at], Maximum());
     out[4 * at + 3] = warp_reduce<8>(in[at], Sum());
 }
 

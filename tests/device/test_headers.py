@@ -34,7 +34,7 @@ def conversion(start, to, width):
 
 
 def reductions(threads):
-    return source("reductions", f"static constexpr int threads = {threads}, members = threads, spacing = 1;")
+    return source("reductions", f"static constexpr int threads = {threads}, group_size = threads, spacing = 1;")
 
 
 @pytest.mark.parametrize(("start", "to", "width"), CONVERSIONS)

@@ -46,7 +46,7 @@ struct Warp {
     unsigned alive, runnable, in_operation;
     WarpOperation operation;
     Lane lanes[32];
-    WarpProducts products;
+    WgmmaQueue wgmmas;
 };
 
 Thread threads[max_threads];
@@ -125,7 +125,7 @@ inline void suspend() {
 
 void thread_body() {
     entry->run(arguments);
-    if (!warps[threadIdx.x / 32].products.is_idle()) emulator_fail("the kernel ended with a wgmma running");
+    if (!warps[threadIdx.x / 32].wgmmas.is_idle()) emulator_fail("the kernel ended with a wgmma running");
     warps[threadIdx.x / 32].alive &= ~(1u << threadIdx.x % 32);
     suspend();
 }
@@ -152,7 +152,7 @@ void run_block() {
     for (int i = 0; i < warp_count; ++i) {
         warps[i].alive = warps[i].runnable = ~0u >> (32 - std::min(32u, blockDim.x - 32 * i));
         warps[i].in_operation = 0;
-        warps[i].products.clear();
+        warps[i].wgmmas.clear();
     }
     bulk_copies.clear();
     publications.start_block(blockDim.x);
@@ -167,9 +167,9 @@ bool is_shared(const void* address, size_t bytes = 16) {
 }
 
 // Each warp does its share alone, so nothing here notices if only some of the four take part.
-WarpProducts& warpgroup_products(unsigned alive) {
+WgmmaQueue& wgmma_queue(unsigned alive) {
     if (alive != ~0u || blockDim.x % 128) emulator_fail("wgmma needs whole warpgroups");
-    return warps[threadIdx.x / 32].products;
+    return warps[threadIdx.x / 32].wgmmas;
 }
 
 bool is_aligned(const void* address) { return reinterpret_cast<uintptr_t>(address) % 16 == 0; }
@@ -295,19 +295,19 @@ void emulator_copy_bulk(void* to, const void* from, unsigned bytes, unsigned lon
 void emulator_await_bulk(unsigned long long* arrivals, unsigned parity) { bulk_copies.await(arrivals, parity); }
 
 void emulator_warpgroup_begin() {
-    join([](const Lane*, unsigned alive) { warpgroup_products(alive).begin(); }, {});
+    join([](const Lane*, unsigned alive) { wgmma_queue(alive).begin(); }, {});
 }
 
-void emulator_warpgroup_mma(void* d, WarpgroupProduct product) {
-    join([](const Lane* lanes, unsigned alive) { warpgroup_products(alive).start(lanes, threadIdx.x / 32); }, {d, &product, nullptr});
+void emulator_warpgroup_mma(void* d, WgmmaForm wgmma) {
+    join([](const Lane* lanes, unsigned alive) { wgmma_queue(alive).start(lanes, threadIdx.x / 32); }, {d, &wgmma, nullptr});
 }
 
 void emulator_warpgroup_commit() {
-    join([](const Lane*, unsigned alive) { warpgroup_products(alive).commit(); }, {});
+    join([](const Lane*, unsigned alive) { wgmma_queue(alive).commit(); }, {});
 }
 
 void emulator_warpgroup_wait() {
-    join([](const Lane*, unsigned alive) { warpgroup_products(alive).wait(); }, {});
+    join([](const Lane*, unsigned alive) { wgmma_queue(alive).wait(); }, {});
 }
 }
 

@@ -1,4 +1,4 @@
-// What Hopper does beside its threads: bulk copies and warpgroup products. Each finishes as late as it may.
+// What Hopper does beside its threads: bulk copies and wgmma. Each finishes as late as it may.
 #pragma once
 #include <algorithm>
 #include <vector>
@@ -39,8 +39,8 @@ class Publications {
 
 inline Publications publications;
 
-// One warp's 16 rows of a warpgroup's products.
-class WarpProducts {
+// One warp's 16 rows of a warpgroup's wgmmas.
+class WgmmaQueue {
   public:
     void clear() { started.clear(), committed = 0, has_begun = false; }
     void begin() { has_begun = true; }
@@ -49,14 +49,14 @@ class WarpProducts {
 
     void start(const Lane* lanes, int warp) {
         if (!has_begun) emulator_fail("wgmma without wgmma.fence");
-        Product& product = started.emplace_back();
-        product.form = *static_cast<const WarpgroupProduct*>(lanes[0].first);
-        product.top = warp % 4 * 16;
+        Wgmma& wgmma = started.emplace_back();
+        wgmma.form = *static_cast<const WgmmaForm*>(lanes[0].first);
+        wgmma.top = warp % 4 * 16;
         for (int i = 0; i < 32; ++i) {
-            if (memcmp(lanes[i].first, &product.form, sizeof product.form)) emulator_fail("lanes give wgmma different descriptors");
-            product.sums[i] = lanes[i].result;
+            if (memcmp(lanes[i].first, &wgmma.form, sizeof wgmma.form)) emulator_fail("lanes give wgmma different descriptors");
+            wgmma.sums[i] = lanes[i].result;
         }
-        product.operands = read(product);
+        wgmma.operands = read(wgmma);
     }
 
     void wait() {
@@ -73,8 +73,8 @@ class WarpProducts {
     struct Operands {
         uint32_t a[16][8], b[128][8];
     };
-    struct Product {
-        WarpgroupProduct form;
+    struct Wgmma {
+        WgmmaForm form;
         int top;
         void* sums[32];
         Operands operands;
@@ -93,46 +93,46 @@ class WarpProducts {
         }
     }
 
-    static Operands read(const Product& product) {
+    static Operands read(const Wgmma& wgmma) {
         Operands operands = {};
-        for (int row = 0; row < 16; ++row) read_row(product.form.a, product.top + row, operands.a[row]);
-        for (int row = 0; row < product.form.columns; ++row) read_row(product.form.b, row, operands.b[row]);
+        for (int row = 0; row < 16; ++row) read_row(wgmma.form.a, wgmma.top + row, operands.a[row]);
+        for (int row = 0; row < wgmma.form.columns; ++row) read_row(wgmma.form.b, row, operands.b[row]);
         return operands;
     }
 
     template <class Total, int Depth, class A, class B>
-    static void accumulate(const Product& product, const A* a, const B* b) {
+    static void accumulate(const Wgmma& wgmma, const A* a, const B* b) {
         for (int row = 0; row < 16; ++row) {
-            for (int column = 0; column < product.form.columns; ++column) {
+            for (int column = 0; column < wgmma.form.columns; ++column) {
                 Total sum = 0;
                 for (int k = 0; k < Depth; ++k) sum += a[row * Depth + k] * b[column * Depth + k];
-                static_cast<Total*>(product.sums[row % 8 * 4 + column % 8 / 2])[column / 8 * 4 + row / 8 * 2 + column % 2] += sum;
+                static_cast<Total*>(wgmma.sums[row % 8 * 4 + column % 8 / 2])[column / 8 * 4 + row / 8 * 2 + column % 2] += sum;
             }
         }
     }
 
-    template <Operand operand> static void accumulate_floats(const Product& product) {
+    template <Operand operand> static void accumulate_floats(const Wgmma& wgmma) {
         float a[16 * 16], b[128 * 16];
-        widen<operand, 16 * 8>(product.operands.a[0], a);
-        widen<operand, 128 * 8>(product.operands.b[0], b);
-        accumulate<float, 16>(product, a, b);
+        widen<operand, 16 * 8>(wgmma.operands.a[0], a);
+        widen<operand, 128 * 8>(wgmma.operands.b[0], b);
+        accumulate<float, 16>(wgmma, a, b);
     }
 
-    template <class A> static void accumulate_bytes(const Product& product) {
-        const Operands& operands = product.operands;
-        accumulate<uint32_t, 32>(product, reinterpret_cast<const A*>(operands.a), reinterpret_cast<const int8_t*>(operands.b));
+    template <class A> static void accumulate_bytes(const Wgmma& wgmma) {
+        const Operands& operands = wgmma.operands;
+        accumulate<uint32_t, 32>(wgmma, reinterpret_cast<const A*>(operands.a), reinterpret_cast<const int8_t*>(operands.b));
     }
 
-    static void finish(const Product& product) {
-        switch (product.form.operand) {
-            case Operand::half: return accumulate_floats<Operand::half>(product);
-            case Operand::bfloat16: return accumulate_floats<Operand::bfloat16>(product);
-            case Operand::int8: return accumulate_bytes<int8_t>(product);
-            default: return accumulate_bytes<uint8_t>(product);
+    static void finish(const Wgmma& wgmma) {
+        switch (wgmma.form.operand) {
+            case Operand::half: return accumulate_floats<Operand::half>(wgmma);
+            case Operand::bfloat16: return accumulate_floats<Operand::bfloat16>(wgmma);
+            case Operand::int8: return accumulate_bytes<int8_t>(wgmma);
+            default: return accumulate_bytes<uint8_t>(wgmma);
         }
     }
 
-    std::vector<Product> started;
+    std::vector<Wgmma> started;
     size_t committed;
     bool has_begun;
 };

@@ -23,7 +23,7 @@ template <class Config> __global__ void planted(float* out, const uint4* rows) {
     if (fault == Fault::awaits_twice) await_bulk(&arrivals, 1);
     float sums[4][4] = {};
     if (fault != Fault::skips_the_wgmma_fence) warpgroup_begin(sums);
-    warpgroup_mma<half>(sums, describe_rows(a), describe_rows(b));
+    warpgroup_mma<half>(sums, matrix_descriptor(a), matrix_descriptor(b));
     warpgroup_commit();
     if (fault == Fault::overwrites_an_operand) b[0] = 7;
     const float early = sums[0][0];

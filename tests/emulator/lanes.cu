@@ -52,7 +52,7 @@ template <class Config> __global__ void warpgroup_lanes(typename Config::Total* 
     __syncthreads();
     await_bulk(&arrivals, 0);
     typename Config::Total sums[Config::columns / 8][4] = {};
-    start_multiplying<typename Config::T>(sums, a_rows, b_rows);
+    start_wgmma<typename Config::T>(sums, a_rows, b_rows);
     warpgroup_wait(sums);
 #pragma unroll
     for (int i = 0; i < Config::columns / 2; ++i) out[threadIdx.x * Config::columns / 2 + i] = sums[i / 4][i % 4];

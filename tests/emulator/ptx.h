@@ -60,7 +60,7 @@ inline void load_matrices_transposed(u32 (&r)[4], const void* shared_row) {
 }
 
 template <class T> inline void mma(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
-    static_assert(is_same<T, half> || __CUDA_ARCH__ >= 800, "bfloat16 and tf32 products need sm_80");
+    static_assert(is_same<T, half> || __CUDA_ARCH__ >= 800, "bfloat16 and tf32 mma need sm_80");
     using enum emulator::Operand;
     emulator::emulator_mma(d, a, b, is_same<T, ::half> ? half : is_same<T, ::bfloat16> ? bfloat16 : tf32);
 }
@@ -84,9 +84,9 @@ template <class Sums> inline void warpgroup_begin(Sums&) { emulator::emulator_wa
 inline void warpgroup_commit() { emulator::emulator_warpgroup_commit(); }
 template <class Sums> inline void warpgroup_wait(Sums&) { emulator::emulator_warpgroup_wait(); }
 
-template <class T, class Total, int Strips> inline void warpgroup_mma(Total (&d)[Strips][4], u64 a, u64 b) {
+template <class T, class Accumulator, int MmasN> inline void warpgroup_mma(Accumulator (&d)[MmasN][4], u64 a, u64 b) {
     static_assert(sizeof(T) <= 2 && __CUDA_ARCH__ == 900);
     using enum emulator::Operand;
     const auto floats = is_same<T, ::half> ? half : bfloat16, bytes = is_same<T, signed char> ? int8 : uint8;
-    emulator::emulator_warpgroup_mma(d, {a, b, 8 * Strips, sizeof(T) == 2 ? floats : bytes});
+    emulator::emulator_warpgroup_mma(d, {a, b, 8 * MmasN, sizeof(T) == 2 ? floats : bytes});
 }

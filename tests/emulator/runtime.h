@@ -19,7 +19,7 @@ struct Entry {
 
 enum class Operand { half, bfloat16, tf32, int8, uint8 };
 
-struct WarpgroupProduct {
+struct WgmmaForm {
     unsigned long long a, b;  // Descriptors.
     int columns;
     Operand operand;
@@ -45,7 +45,7 @@ void emulator_reset_arrivals(unsigned long long* arrivals);
 void emulator_copy_bulk(void* shared, const void* global, unsigned bytes, unsigned long long* arrivals);
 void emulator_await_bulk(unsigned long long* arrivals, unsigned parity);
 void emulator_warpgroup_begin();
-void emulator_warpgroup_mma(void* d, WarpgroupProduct product);
+void emulator_warpgroup_mma(void* d, WgmmaForm wgmma);
 void emulator_warpgroup_commit();
 void emulator_warpgroup_wait();
 }

@@ -10,5 +10,5 @@ def test_a_sweep_runs_the_tiles_that_it_names(emulator, tmp_path, monkeypatch):
     candidate, before = tiles.Candidate(Tile(64, 96, 4, 1, 4, warpgroups=True), most_splits=3), len(emulator.sources)
     rows = list(tiles.sweep([tiles.Layer(264, 72, 1, (72,))], [candidate], tmp_path))
     assert [(row.get("wrong"), row["us"] > 0) for row in rows] == [(None, True)] * 2
-    wanted = ("warpgroups = true", "may_split = true", "tile_columns = 96")
+    wanted = ("warpgroups = true", "split_k = true", "block_n = 96")
     assert any(all(fact in each.definitions for fact in wanted) for each in emulator.sources[before:])
