@@ -27,7 +27,7 @@ _JUMPS |= {"QuantizeLinear", "Round", "Sign", "TopK"}
 _SHARE_AFTER_JUMPS = 0.05
 
 
-class Witness:
+class Reference:
     """Native kernels' values at the edges of every subgraph. So each engine is judged alone, on realistic data."""
 
     def __init__(
@@ -74,18 +74,12 @@ class Witness:
         return dict(zip(self._edges, self._executor.run(inputs), strict=True))
 
 
-def check(
-    built: Built,
-    engine: LoadedEngine,
-    device: Device,
-    sizes: Mapping[Symbol, int],
-    values: Mapping[ir.Value, np.ndarray],
-) -> None:
+def check(built: Built, results: Sequence[np.ndarray], values: Mapping[ir.Value, np.ndarray]) -> None:
     """Raises an `EngineError` that names the first output that differs."""
     precision, _, quantized = built.summary.precision.partition(" ")
     tolerance = max(_TOLERANCES[precision], _QUANTIZED_TOLERANCE if quantized else 0)
     jumps = any(node.op_type in _JUMPS or _truncates(node) for node in built.nodes)
-    for value, found in zip(built.outputs.values(), _results(built, engine, device, sizes, values), strict=True):
+    for value, found in zip(built.outputs.values(), results, strict=True):
         wrong = count_differences(found, values[value], tolerance)
         if wrong > (_SHARE_AFTER_JUMPS * found.size if jumps else 0):
             node = value.producer()
@@ -119,7 +113,7 @@ def _truncates(node: ir.Node) -> bool:
     return node.op_type == "Cast" and types[0] in FLOATS and types[1] not in FLOATS
 
 
-def _results(
+def run_engine(
     built: Built,
     engine: LoadedEngine,
     device: Device,

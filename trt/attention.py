@@ -1,4 +1,4 @@
-"""Attention as two products and a softmax.
+"""Attention as two GEMMs and a softmax.
 
 TensorRT's parser takes the op itself, but its builder then fails unless it has a kernel for that very type and
 size. The spelled-out form always builds.
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpurt.graph.dims import static
-from gpurt.graph.extract import Writer
+from gpurt.graph.extract import OnnxBuilder
 from gpurt.graph.facts import FLOAT32, FLOATS, Operation
 
 
@@ -31,21 +31,21 @@ def declines(operation: Operation) -> str | None:
     return None if is_plain else "only attention over separate heads, with at most an added mask, goes to TensorRT"
 
 
-def spell(writer: Writer, operation: Operation, inputs: Sequence[str]) -> str:
+def spell(builder: OnnxBuilder, operation: Operation, inputs: Sequence[str]) -> str:
     query, key, value = inputs[:3]
     dtype = operation.dtype()
     scale = operation.attribute("scale", static(operation.shape()[3]) ** -0.5)
     # Scaling comes first, as an unscaled score can pass the range of float16.
-    scaled = writer.op("Mul", query, np.array(scale, dtype))
-    scores = writer.cast(writer.op("MatMul", scaled, writer.op("Transpose", key, perm=[0, 1, 3, 2])), dtype, FLOAT32)
+    scaled = builder.op("Mul", query, np.array(scale, dtype))
+    scores = builder.cast(builder.op("MatMul", scaled, builder.op("Transpose", key, perm=[0, 1, 3, 2])), dtype, FLOAT32)
     if operation.has(3):
-        mask = writer.cast(inputs[3], operation.dtype(3), FLOAT32)
-        weights = writer.op("Softmax", writer.op("Add", scores, mask), axis=-1)
+        mask = builder.cast(inputs[3], operation.dtype(3), FLOAT32)
+        weights = builder.op("Softmax", builder.op("Add", scores, mask), axis=-1)
         # A row that is wholly masked gives zeros.
-        is_masked = writer.op(
-            "Less", writer.op("ReduceMax", mask, np.array([-1], np.int64)), np.array(np.finfo(FLOAT32).min)
+        is_masked = builder.op(
+            "Less", builder.op("ReduceMax", mask, np.array([-1], np.int64)), np.array(np.finfo(FLOAT32).min)
         )
-        weights = writer.op("Where", is_masked, np.array(0, FLOAT32), weights)
+        weights = builder.op("Where", is_masked, np.array(0, FLOAT32), weights)
     else:
-        weights = writer.op("Softmax", scores, axis=-1)
-    return writer.op("MatMul", writer.cast(weights, FLOAT32, dtype), value)
+        weights = builder.op("Softmax", scores, axis=-1)
+    return builder.op("MatMul", builder.cast(weights, FLOAT32, dtype), value)

@@ -98,14 +98,14 @@ def _drop_those_that_disagree(
     target: Target,
     storage: Storage,
 ) -> None:
-    witness = None
+    reference = None
     for box in maker.narrowed:
         values = None
         for built, engine in list(engines.items()):
             try:
-                witness = witness or agreement.Witness(graph, maker.order, list(engines), device, target, storage)
-                values = values or witness.values(box.opt)
-                agreement.check(built, engine, device, box.opt, values)
+                reference = reference or agreement.Reference(graph, maker.order, list(engines), device, target, storage)
+                values = values or reference.values(box.opt)
+                agreement.check(built, agreement.run_engine(built, engine, device, box.opt, values), values)
             except Error as error:
                 maker.fail(built.nodes, error)
                 del engines[built]

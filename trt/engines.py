@@ -16,6 +16,7 @@ from gpurt.device import Device
 from gpurt.graph.dims import Dim
 from gpurt.graph.extract import extract
 from gpurt.graph.facts import BFLOAT16, FLOAT16, facts
+from gpurt.graph.shape_rules import QUANTIZING
 from gpurt.support.errors import Error
 from gpurt.support.specs import Profile
 from gpurt.trt import attention
@@ -28,7 +29,6 @@ from gpurt.trt.ranges import Box, Range, open_axes
 from gpurt.trt.report import BuildReport, EngineSummary
 
 _TURING = (7, 5)
-_QUANTIZING = ("QuantizeLinear", "DequantizeLinear")
 
 
 @dataclass(frozen=True)
@@ -196,4 +196,4 @@ def _precision(nodes: Sequence[ir.Node], allows_tf32: bool) -> str:
     """The lowest in the subgraph. A strongly typed engine computes in the graph's own types."""
     types = {facts(value).dtype for node in nodes for value in node.outputs}
     floats = "bf16" if BFLOAT16 in types else "fp16" if FLOAT16 in types else "tf32" if allows_tf32 else "fp32"
-    return f"{floats} with Q/DQ" if any(node.op_type in _QUANTIZING for node in nodes) else floats
+    return f"{floats} with Q/DQ" if any(node.op_type in QUANTIZING for node in nodes) else floats

@@ -51,20 +51,20 @@ class Partition:
 
     def subgraphs(self) -> list[Subgraph]:
         while True:
-            by_turn: dict[int, list[ir.Node]] = {}
-            for node, turn in self._turns().items():
-                if turn % 2:
-                    by_turn.setdefault(turn, []).append(node)
+            by_phase: dict[int, list[ir.Node]] = {}
+            for node, phase in self._phases().items():
+                if phase % 2:
+                    by_phase.setdefault(phase, []).append(node)
             least = self._options.min_subgraph_size
-            small = [node for nodes in by_turn.values() if len(nodes) < least for node in nodes]
+            small = [node for nodes in by_phase.values() if len(nodes) < least for node in nodes]
             if not small:
-                return [self._subgraph(by_turn[turn]) for turn in sorted(by_turn)]
+                return [self._subgraph(by_phase[phase]) for phase in sorted(by_phase)]
             self.reasons |= dict.fromkeys(small, f"its subgraph has fewer ops than min_subgraph_size, {least}")
 
     def order(self) -> list[ir.Node]:
         """A running order of all nodes in which those of each subgraph lie together."""
-        turns = self._turns()
-        return sorted(turns, key=turns.__getitem__)
+        phases = self._phases()
+        return sorted(phases, key=phases.__getitem__)
 
     def conditions(self) -> list[Dim]:
         """What the inputs' sizes must meet for engines to run: the model's own needs, and no tensor empty."""
@@ -77,17 +77,17 @@ class Partition:
     def _is_taken(self, node: ir.Node) -> bool:
         return node in self._candidates and node not in self.reasons
 
-    def _turns(self) -> dict[ir.Node, int]:
-        """Native nodes run in even turns and engines in odd ones, each node as early as it can.
+    def _phases(self) -> dict[ir.Node, int]:
+        """Native nodes run in even phases and engines in odd ones, each node as early as it can.
 
-        No node comes in an earlier turn than what it reads, so no path leaves a subgraph and comes back.
+        No node comes in an earlier phase than what it reads, so no path leaves a subgraph and comes back.
         """
-        turns: dict[ir.Node, int] = {}
+        phases: dict[ir.Node, int] = {}
         for node in self._graph:
             sources = [] if self._follows_from_sizes(node) else [value.producer() for value in _reads(node)]
-            ready = max((turns[source] for source in sources if source is not None), default=0)
-            turns[node] = ready + (ready % 2 != self._is_taken(node))
-        return turns
+            ready = max((phases[source] for source in sources if source is not None), default=0)
+            phases[node] = ready + (ready % 2 != self._is_taken(node))
+        return phases
 
     def _follows_from_sizes(self, node: ir.Node) -> bool:
         """Such a node is known before anything runs, whichever value's shape it reads."""

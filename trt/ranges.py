@@ -42,7 +42,7 @@ def open_axes(graph: ir.Graph) -> list[tuple[ir.Value, int, Symbol]]:
 
 
 class Box:
-    """One profile, as a range for each symbol."""
+    """One optimisation profile, as a range for each symbol."""
 
     def __init__(self, limits: Mapping[Symbol, tuple[int, int, int]]) -> None:
         self.limits = limits
@@ -87,9 +87,8 @@ class Box:
         for dim in dims:
             low, high = self.interval(dim)
             column = (low, evaluate(dim, self.opt), high)
-            columns.append(
-                [max(number, 1) for number in column] if is_shape else column
-            )  # No engine gets an empty one.
+            # No engine gets an empty tensor.
+            columns.append([max(number, 1) for number in column] if is_shape else column)
         return Range(*(tuple(int(column[index]) for column in columns) for index in range(3)))
 
     def interval(self, dim: Dim) -> Interval:
@@ -107,7 +106,7 @@ class Box:
         return self._known[dim]
 
     def _of_polynomial(self, dim: Expression) -> Interval:
-        ends = {atom: self.interval(Expression({(atom,): 1})) for atom in atoms_in(dim)}
+        ends = {atom: self.interval(atom.dim) for atom in atoms_in(dim)}
         if len(ends) <= _MOST_CORNERED and all(len(set(factors)) == len(factors) for factors in dim.terms):
             # Linear in each factor, so its extremes are at corners. Term by term, (h - 2) * (w - 2) would be loose.
             corners = (dict(zip(ends, corner, strict=True)) for corner in itertools.product(*ends.values()))

@@ -14,7 +14,7 @@ from gpurt.graph.collector import no_full_collections
 from gpurt.graph.facts import requirements, symbols_of
 from gpurt.graph.faults import attempting
 from gpurt.kernels_cuda.launch.site import Scope, Storage, Target
-from gpurt.plan.steps import Plan, Segment, SizesStep, Step, Task
+from gpurt.plan.steps import Plan, Segment, SizesStep, Step, Task, reads_of
 from gpurt.plan.tensors import Lifetime
 from gpurt.support.experiments import Experiment
 
@@ -99,8 +99,7 @@ class _Planner:
 
     def _add_host_step(self, node: ir.Node, reason: str) -> None:
         step = host_step(node, self._plan_body, reason)
-        needed = [value for value in node.inputs if value is not None]
-        needed += [value for body in step.bodies.values() for value in body.captured]
+        needed = [value for value in reads_of(step) if value is not None]
         for value in needed:
             self._provide(value)
         # A body's kernels trust sizes that only the requirements so far make true.

@@ -23,8 +23,8 @@ class Where(Enum):
 
 def place_nodes(graph: ir.Graph) -> dict[ir.Node, tuple[Where, str]]:
     """The reason is empty unless the node is a fallback."""
-    owner_is_loop = graph.meta.get("counts_turns", False)
-    on_host: set[ir.Value] = set(graph.inputs[:2] if owner_is_loop else ())
+    is_loop_body = graph.meta.get("counts_turns", False)
+    on_host: set[ir.Value] = set(graph.inputs[:2] if is_loop_body else ())
     places: dict[ir.Node, tuple[Where, str]] = {}
     for node in graph:
         inputs = [value for value in node.inputs if value is not None]

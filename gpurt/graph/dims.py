@@ -28,6 +28,10 @@ class Atom:
         self.serial = next(_serials)
         self.symbols: frozenset[Symbol] = symbols_in(arguments)
 
+    @property
+    def dim(self) -> Expression:
+        return Expression({(self,): 1})
+
     def __repr__(self) -> str:
         return f"{self.kind}({', '.join(map(str, self.arguments))})"
 
@@ -39,10 +43,6 @@ class Symbol(Atom):
         super().__init__("symbol", (), (-math.inf if is_element else 0, math.inf))
         self.name, self.source, self.index, self.is_element = name, source, index, is_element
         self.symbols = frozenset([self])
-
-    @property
-    def dim(self) -> Expression:
-        return Expression({(self,): 1})
 
     def __repr__(self) -> str:
         return self.name
@@ -85,11 +85,7 @@ class Expression:
             for right, b in _terms(other).items()
         )
 
-    def __radd__(self, other: Dim) -> Dim:
-        return self + other
-
-    def __rmul__(self, other: Dim) -> Dim:
-        return self * other
+    __radd__, __rmul__ = __add__, __mul__
 
     def __neg__(self) -> Dim:
         return self * -1
@@ -153,7 +149,7 @@ def _apply(kind: str, arguments: tuple[Dim, ...], limits: Bounds, *, commutes: b
         atom = _atoms.get(key)
         if atom is None:
             atom = _atoms[key] = Atom(kind, arguments, limits)
-    return Expression({(atom,): 1})
+    return atom.dim
 
 
 def _atom_of(dim: Dim, kind: str) -> Atom | None:
@@ -199,10 +195,7 @@ def divides(divisor: int, dim: Dim) -> bool:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for dim in dims:
-        result = result * dim
-    return result
+    return math.prod(dims)
 
 
 def _exact_quotient(dividend: Dim, divisor: Expression) -> Dim | None:

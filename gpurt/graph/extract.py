@@ -22,7 +22,7 @@ from gpurt.graph.shapes.inference import opset_of
 
 _IR_VERSION = 10
 # Writes a node as other ops. It is given the names of the node's inputs, and gives that of its one output.
-Spelling: TypeAlias = Callable[["Writer", Operation, Sequence[str]], str]
+Spelling: TypeAlias = Callable[["OnnxBuilder", Operation, Sequence[str]], str]
 
 
 @dataclass(frozen=True)
@@ -37,22 +37,22 @@ def extract(
     nodes: Sequence[ir.Node], outputs: Sequence[ir.Value], spellings: Mapping[str, Spelling] | None = None
 ) -> Extract:
     """`nodes` are in running order, have no subgraphs, and their values have known types and ranks."""
-    writer = Writer()
+    builder = OnnxBuilder()
     made = {value for node in nodes for value in node.outputs}
     for value in dict.fromkeys(value for node in nodes for value in node.inputs if value is not None):
         if value not in made and value.const_value is None and facts(value).content is None:
-            writer.add_input(value)
+            builder.add_input(value)
     origins: list[ir.Node] = []
     for node in nodes:
-        writer.write(node, (spellings or {}).get(node.op_type))
-        origins += [node] * (len(writer.graph.node) - len(origins))
-    named = {writer.name(value): value for value in outputs}
-    writer.graph.output.extend(writer.declaration(name, value) for name, value in named.items())
-    writer.model.opset_import.add(domain="", version=opset_of(nodes[0]))
-    return Extract(writer.model, writer.inputs, named, origins)
+        builder.write(node, (spellings or {}).get(node.op_type))
+        origins += [node] * (len(builder.graph.node) - len(origins))
+    named = {builder.name(value): value for value in outputs}
+    builder.graph.output.extend(builder.declaration(name, value) for name, value in named.items())
+    builder.model.opset_import.add(domain="", version=opset_of(nodes[0]))
+    return Extract(builder.model, builder.inputs, named, origins)
 
 
-class Writer:
+class OnnxBuilder:
     def __init__(self) -> None:
         self.model = onnx.ModelProto(ir_version=_IR_VERSION)
         self.graph = self.model.graph
@@ -136,7 +136,7 @@ class Writer:
             return True
         if (atom := dim.atom) is not None:
             return atom.kind not in ("symbol", "scaled") and all(map(self._can_spell, atom.arguments))
-        return all(self._can_spell(_alone(atom)) for factors in dim.terms for atom in factors)
+        return all(self._can_spell(atom.dim) for factors in dim.terms for atom in factors)
 
     def _spell_content(self, content: np.ndarray) -> str:
         parts = [self._spell(dim) for dim in content.ravel()]
@@ -156,7 +156,8 @@ class Writer:
                 terms = []
                 for factors, coefficient in dim.terms.items():
                     parts: list[Dim] = [coefficient] if coefficient != 1 or not factors else []
-                    terms.append(self._fold("Mul", [self._spell(each) for each in (*parts, *map(_alone, factors))]))
+                    parts += [atom.dim for atom in factors]
+                    terms.append(self._fold("Mul", [self._spell(each) for each in parts]))
                 name = self._fold("Add", terms)
             self._sizes[dim] = name
         return self._sizes[dim]
@@ -178,7 +179,3 @@ class Writer:
 
     def _fold(self, op_type: str, names: Sequence[str]) -> str:
         return functools.reduce(lambda a, b: self.op(op_type, a, b), names)
-
-
-def _alone(atom: Atom) -> Expression:
-    return Expression({(atom,): 1})

@@ -100,7 +100,7 @@ def _demand_content(value: ir.Value) -> np.ndarray:
 
 
 class Operation:
-    """A node with its attributes decoded and its values' facts at hand. Indices count inputs."""
+    """A node, with its attributes decoded and its values' facts at hand. An `index` names an input."""
 
     def __init__(self, node: ir.Node) -> None:
         self.node = node

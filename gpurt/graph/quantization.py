@@ -1,4 +1,4 @@
-"""Quantised tensors as a graph holds them: integer levels, which a DequantizeLinear turns into floats."""
+"""Quantised tensors as a graph holds them: 8-bit integers, which a DequantizeLinear turns into floats."""
 
 import numpy as np
 import onnx_ir as ir
@@ -9,7 +9,7 @@ from gpurt.graph.facts import BYTES
 VIEWS = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 INTEGER_GEMMS = ("ConvInteger", "MatMulInteger")
 FAKE_QUANTIZED = "fake quantized"  # In the meta of a graph whose quantisation is spelled with float ops.
-_ON_LEVELS = (*INTEGER_GEMMS, "QLinearConv", "QLinearMatMul")
+_INTEGER_OPS = (*INTEGER_GEMMS, "QLinearConv", "QLinearMatMul")
 
 
 def dequantizer(value: ir.Value | None) -> tuple[ir.Node | None, list[ir.Node]]:
@@ -21,15 +21,15 @@ def dequantizer(value: ir.Value | None) -> tuple[ir.Node | None, list[ir.Node]]:
     return producer(value, "DequantizeLinear"), views
 
 
-def to_signed_bytes(levels: np.ndarray, zero_point: np.ndarray | None, axis: int) -> np.ndarray | None:
+def to_signed_bytes(quantized: np.ndarray, zero_point: np.ndarray | None, axis: int) -> np.ndarray | None:
     """Bytes less their zero point, if that leaves signed bytes, as tensor cores need of weights."""
-    if levels.dtype not in BYTES or (zero_point is not None and zero_point.dtype != levels.dtype):
+    if quantized.dtype not in BYTES or (zero_point is not None and zero_point.dtype != quantized.dtype):
         return None
-    centred = levels.astype(np.int16)
+    centred = quantized.astype(np.int16)
     if zero_point is not None:
-        if zero_point.size != 1 and zero_point.shape != (levels.shape[axis],):
+        if zero_point.size != 1 and zero_point.shape != (quantized.shape[axis],):
             return None
-        centred -= zero_point.reshape(-1, *[1] * (levels.ndim - 1 - axis % levels.ndim))
+        centred -= zero_point.reshape(-1, *[1] * (quantized.ndim - 1 - axis % quantized.ndim))
     narrow = centred.astype(np.int8)
     return narrow if np.array_equal(narrow, centred) else None
 
@@ -39,13 +39,13 @@ def is_quantized(graph: ir.Graph) -> bool:
     return graph.meta.get(FAKE_QUANTIZED, False) or any(
         "quantize" in node.op_type.lower()
         or node.op_type.startswith("QLinear")
-        or node.op_type in _ON_LEVELS
+        or node.op_type in _INTEGER_OPS
         or (node.op_type == "Clip" and producer(node.inputs[0], "Round") is not None)
         for node in walk(graph)
     )
 
 
 def count_gemms(graph: ir.Graph) -> tuple[int, int]:
-    """How many convolutions and matrix products have a quantised input, and how many there are."""
-    nodes = [node for node in walk(graph) if node.op_type in (*_ON_LEVELS, "Conv", "ConvTranspose", "MatMul")]
-    return sum(node.op_type in _ON_LEVELS or bool(dequantizer(node.inputs[0])[0]) for node in nodes), len(nodes)
+    """How many convolutions and GEMMs have a quantised input, and how many there are."""
+    nodes = [node for node in walk(graph) if node.op_type in (*_INTEGER_OPS, "Conv", "ConvTranspose", "MatMul")]
+    return sum(node.op_type in _INTEGER_OPS or bool(dequantizer(node.inputs[0])[0]) for node in nodes), len(nodes)

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import groupby
 
-import onnx_ir as ir
-
 from gpurt.plan.steps import Segment, Task
 from gpurt.plan.tensors import Buffer, Lifetime
 
@@ -37,7 +35,7 @@ def find_jobs(segment: Segment) -> list[Job]:
     for task, group in groupby(segment.launches, lambda launch: launch.task):
         launches = list(group)
         results = {segment.buffer_of.get(value) for node in task.nodes for value in node.outputs}
-        operands = {segment.buffer_of.get(value) for node in task.nodes for value in _given(node)}
+        operands = {segment.buffer_of.get(value) for node in task.nodes for value in node.inputs if value is not None}
         accesses = {}
         for buffer in (tensor.buffer for launch in launches for tensor in launch.tensors):
             if buffer.lifetime in (Lifetime.MODEL, Lifetime.CONTEXT):
@@ -52,10 +50,6 @@ def find_jobs(segment: Segment) -> list[Job]:
         jobs.append(Job(range(start, start + len(launches)), accesses, _have_same_nodes(previous, task)))
         start, previous = start + len(launches), task
     return jobs
-
-
-def _given(node: ir.Node) -> list[ir.Value]:
-    return [value for value in node.inputs if value is not None]
 
 
 def _have_same_nodes(earlier: Task | None, later: Task) -> bool:

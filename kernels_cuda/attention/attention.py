@@ -1,8 +1,8 @@
 """Fused attention."""
 
-from gpurt.graph.dims import Dim, ceil_div, divides, static
+from gpurt.graph.dims import Dim, ceil_div, static
 from gpurt.graph.facts import BOOL, FLOATS, Operation
-from gpurt.kernels_cuda.gemm.tiles import chunk_elements
+from gpurt.kernels_cuda.gemm.tiles import moves_in_chunks
 from gpurt.kernels_cuda.launch.launcher import kernel, launcher, needs_floats
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Argument, Launch
@@ -30,24 +30,17 @@ def _declines(operation: Operation) -> str | None:
     return needs_floats(operation)
 
 
-def _by_head(site: Site, tensor: Tensor, index: int) -> Tensor:
-    """[batch, heads, length, width]."""
+def by_head(tensor: Tensor, heads: int) -> Tensor:
+    """[batch, heads, length, head dimension]. A tensor of rank 4 has that shape already."""
     if tensor.rank == 4:
         return tensor
-    (batch, length, width), heads = tensor.shape, site.attribute(_HEAD_COUNTS[index])
-    outer, row, column = tensor.strides
+    (batch, length, width), (outer, row, column) = tensor.shape, tensor.strides
     return tensor.view((batch, heads, length, width // heads), (outer, column * (width // heads), row, column))
-
-
-def _moves_in_chunks(tensor: Tensor) -> bool:
-    outer = (stride for size, stride in zip(tensor.shape[:3], tensor.strides, strict=False) if size != 1)
-    sizes = (tensor.shape[3], tensor.offset, *outer)
-    return tensor.strides[3] == 1 and all(divides(chunk_elements(tensor.dtype), size) for size in sizes)
 
 
 @launcher("Attention", declines=_declines)
 def attention(site: Site) -> list[Launch]:
-    q, k, v = (_by_head(site, site.input(index), index) for index in range(3))
+    q, k, v = (by_head(site.input(index), site.attribute(name)) for index, name in enumerate(_HEAD_COUNTS))
     batch, heads, queries, _ = q.shape
     qk_head_dim, v_head_dim = static(q.shape[3]), static(v.shape[3])
     # With the heads side by side, the usual transpose and reshape that follow are views.
@@ -70,14 +63,14 @@ def attention(site: Site) -> list[Launch]:
         scale=float(site.attribute("scale", qk_head_dim**-0.5)),
         qk_head_dim=qk_head_dim,
         v_head_dim=v_head_dim,
-        q_in_chunks=_moves_in_chunks(q),
-        k_in_chunks=_moves_in_chunks(k),
-        v_in_chunks=_moves_in_chunks(v),
+        q_in_chunks=moves_in_chunks(q),
+        k_in_chunks=moves_in_chunks(k),
+        v_in_chunks=moves_in_chunks(v),
         warps=warps,
         keys=keys,
     )
     arguments: list[Argument] = []
-    for tensor in (q, k, v, mask, _by_head(site, result, 0)):
+    for tensor in (q, k, v, mask, by_head(result, site.attribute("q_num_heads"))):
         arguments += (None, 0, 0, 0, 0) if tensor is None else (tensor, *tensor.strides)
     arguments += (heads, heads // k.shape[1], queries, k.shape[2])
     blocks = batch * heads * ceil_div(queries, warps * _QUERIES_PER_WARP)

@@ -8,10 +8,10 @@ from gpurt.graph.geometry.windows import Window, windows
 from gpurt.kernels_cuda.conv import depthwise
 from gpurt.kernels_cuda.conv.window import formula_with_bias, reads_own_pixel, window_arguments, window_config
 from gpurt.kernels_cuda.elementwise.elementwise import copy
-from gpurt.kernels_cuda.elementwise.epilogue import Epilogue, make_epilogue
+from gpurt.kernels_cuda.elementwise.epilogue import GEMM_VEC_SIZE, Epilogue, make_epilogue
 from gpurt.kernels_cuda.gemm.matmul import multiply
 from gpurt.kernels_cuda.gemm.packing import pack_b, packs_b
-from gpurt.kernels_cuda.gemm.tiles import EPILOGUE_VEC_SIZE, GemmProblem, chunk_elements, launch_gemm
+from gpurt.kernels_cuda.gemm.tiles import GemmProblem, chunk_elements, launch_gemm
 from gpurt.kernels_cuda.launch.launcher import can_pack, launcher, needs_floats
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Launch
@@ -35,7 +35,7 @@ def convolution(site: Site) -> list[Launch]:
     formula = formula_with_bias(site)
     if site.op_type == "Conv" and depthwise.suits(weight, groups, window):
         return depthwise.launch(site, x, weight, window, formula, out)
-    epilogue = make_epilogue(formula, out, TO_CHANNELS_LAST, EPILOGUE_VEC_SIZE)
+    epilogue = make_epilogue(formula, out, TO_CHANNELS_LAST)
     if site.op_type == "ConvTranspose":
         return _transposed(site, x, weight.reshape(groups, -1, *weight.shape[1:]), window, epilogue)
     return convolve(site, x, weight, epilogue)
@@ -90,10 +90,8 @@ def _merge_groups(weight: np.ndarray, chunk: int) -> np.ndarray:
     """Joins groups, with zeros between them, until each starts on a chunk of channels and a vector of filters."""
     groups, phases, filters, channels, *taps = weight.shape
     divisors = (count for count in range(1, groups) if groups % count == 0)
-    count = next(
-        (each for each in divisors if each * channels % chunk == each * filters % EPILOGUE_VEC_SIZE == 0), groups
-    )
-    padded = static(round_up(count * filters, EPILOGUE_VEC_SIZE)), static(round_up(count * channels, chunk))
+    count = next((each for each in divisors if each * channels % chunk == each * filters % GEMM_VEC_SIZE == 0), groups)
+    padded = static(round_up(count * filters, GEMM_VEC_SIZE)), static(round_up(count * channels, chunk))
     merged = np.zeros((groups // count, phases, *padded, *taps), weight.dtype)
     for index in range(count):
         top, left = index * filters, index * channels

@@ -10,7 +10,6 @@ from gpurt.kernels_cuda.conv.separable_tiles import Tile
 from gpurt.kernels_cuda.conv.separable_weights import Layers
 from gpurt.kernels_cuda.conv.window import formula_with_bias, reads_own_pixel, window_arguments, window_config
 from gpurt.kernels_cuda.elementwise.epilogue import make_epilogue
-from gpurt.kernels_cuda.gemm.tiles import EPILOGUE_VEC_SIZE
 from gpurt.kernels_cuda.launch.launcher import TypeName
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.kernels_cuda.launch.thread_group import WARP
@@ -42,7 +41,7 @@ def launches(layers: Layers, tiles: Mapping[Tile, Dim], project: Site, out: Tens
     """`tiles` says at which sizes each runs."""
     x = input_image(Site(layers.first.node, project.scope))
     h, w = window = windows(layers.depthwise.convolution)
-    epilogue = make_epilogue(formula_with_bias(project), out, TO_CHANNELS_LAST, EPILOGUE_VEC_SIZE)
+    epilogue = make_epilogue(formula_with_bias(project), out, TO_CHANNELS_LAST)
     activations = {"ExpandActivation": layers.expand, "DepthwiseActivation": layers.depthwise}
     generated = "".join(layer.source(f"Generated{name}") for name, layer in activations.items() if layer)
     arguments = (x, project.weight(layers.packed()), *window_arguments(window), *epilogue.arguments)

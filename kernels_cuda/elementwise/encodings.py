@@ -4,6 +4,7 @@ import numpy as np
 
 from gpurt.graph.dims import Dim
 from gpurt.graph.facts import INT64, Operation
+from gpurt.kernels_cuda.attention.attention import by_head
 from gpurt.kernels_cuda.elementwise.elementwise import compute, copy
 from gpurt.kernels_cuda.elementwise.formula import COLUMN, Formula
 from gpurt.kernels_cuda.launch.launcher import launcher, needs_floats
@@ -26,15 +27,6 @@ def one_hot(site: Site) -> list[Launch]:
     return [compute(Formula(result=COLUMN), classes), compute(formula, out)]
 
 
-def _by_head(site: Site, tensor: Tensor) -> Tensor:
-    """[batch, length, heads, width]."""
-    if tensor.rank == 4:
-        return tensor.transposed((0, 2, 1, 3))
-    heads = site.attribute("num_heads")
-    width, step = tensor.shape[2] // heads, tensor.strides[2]
-    return tensor.view((*tensor.shape[:2], heads, width), (*tensor.strides[:2], step * width, step))
-
-
 def _in_pairs(heads: Tensor, angles: Dim, *, interleaved: bool) -> Tensor:
     """[batch, length, heads, first or second of a pair, angle]."""
     *outer, step = heads.strides
@@ -50,7 +42,8 @@ def _rotary_declines(operation: Operation) -> str | None:
 
 @launcher("RotaryEmbedding", declines=_rotary_declines)
 def rotary_embedding(site: Site) -> list[Launch]:
-    x, out = _by_head(site, site.input()), _by_head(site, site.output(channels_last=False))
+    ends = site.input(), site.output(channels_last=False)
+    x, out = (by_head(each, site.attribute("num_heads")).transposed((0, 2, 1, 3)) for each in ends)
     angles, launches, tables = site.shape(1)[-1], [], []
     for table in map(site.input, (1, 2)):
         if site.has(3):

@@ -33,6 +33,7 @@ struct GeneratedEpilogue {{
   }}
 }};
 """
+GEMM_VEC_SIZE = 8  # The columns that a thread of a GEMM hands its epilogue at once.
 _TYPICAL_SIZE = 64
 
 
@@ -72,7 +73,7 @@ def _continues(tensor: Tensor, outer: int, inner: int) -> bool:
 
 
 def make_epilogue(
-    formula: Formula, out: Tensor, order: Sequence[int], vec_size: int, *, long_rows: bool = False
+    formula: Formula, out: Tensor, order: Sequence[int], vec_size: int = GEMM_VEC_SIZE, *, long_rows: bool = False
 ) -> Epilogue:
     """The last axis of `order` gives the columns. With `long_rows`, so do all before it that memory allows."""
     tensors = {

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpurt.graph.edit import scalar
 from gpurt.graph.facts import BFLOAT16, FLOAT16, FLOATS, INEXACT, Operation
 from gpurt.graph.shape_rules import QUANTIZING
 from gpurt.kernels_cuda.elementwise.formula import compute_type
@@ -37,15 +38,10 @@ def _folded(text: str) -> _Expression:
     return _Expression(lambda _, terms: str(functools.reduce(text.format, terms)))
 
 
-def _scalar(operation: Operation, index: int) -> float | None:
-    array = operation.constant(index)
-    return float(array.item()) if array is not None and array.size == 1 else None
-
-
 def _divide(operation: Operation, terms: Terms) -> str:
     if operation.dtype().kind in "iu":
         return "scalar::truncated_quotient({}, {})".format(*terms)
-    if operation.dtype() in (FLOAT16, BFLOAT16) and (divisor := _scalar(operation, 1)):
+    if operation.dtype() in (FLOAT16, BFLOAT16) and (divisor := scalar(operation.value(1))):
         return f"{terms[0]} * {literal(1 / divisor)}"  # The error is far below a 16-bit float's.
     return "{} / {}".format(*terms)
 
@@ -58,7 +54,7 @@ def _modulo(operation: Operation, terms: Terms) -> str:
 
 def _power(operation: Operation, terms: Terms) -> str:
     cheap = {1.0: "{0}", 2.0: "{0} * {0}", 3.0: "{0} * {0} * {0}", 0.5: "sqrtf({0})", -1.0: "1.0f / {0}"}
-    return cheap.get(_scalar(operation, 1) or 0.0, "powf({0}, (float){1})").format(*terms)
+    return cheap.get(scalar(operation.value(1)) or 0.0, "powf({0}, (float){1})").format(*terms)
 
 
 def _clip(_: Operation, terms: Terms) -> str:
@@ -92,7 +88,7 @@ def _cast(operation: Operation, terms: Terms) -> str:
 
 def _quantize(operation: Operation, terms: Terms) -> str:
     x, scale, zero_point = (*terms, None)[:3]
-    divisor = _scalar(operation, 1)
+    divisor = scalar(operation.value(1))
     if INEXACT in operation.node.metadata_props and divisor:
         scaled = f"{x} * {literal(1 / divisor)}"
     else:

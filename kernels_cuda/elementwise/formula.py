@@ -29,6 +29,11 @@ class Formula:
     result: str = ACCUMULATOR
     accumulator_type: str = "float"
 
+    def preceded_by(self, statement: str, *operands: Tensor) -> Formula:
+        """In `statement`, `{acc}` is the accumulator, and `{0}`, `{1}`, ... are these operands."""
+        names = [f"x{len(self.operands) + index}" for index in range(len(operands))]
+        statements = (statement.format(*names, acc=ACCUMULATOR), *self.statements)
+        return replace(self, operands=(*self.operands, *operands), statements=statements)
+
     def with_bias(self, bias: Tensor) -> Formula:
-        addition = f"{ACCUMULATOR} += x{len(self.operands)};"
-        return replace(self, operands=(*self.operands, bias), statements=(addition, *self.statements))
+        return self.preceded_by("{acc} += {0};", bias)

@@ -9,7 +9,6 @@ from gpurt.kernels_cuda.elementwise.elementwise import compute
 from gpurt.kernels_cuda.elementwise.epilogue import make_epilogue
 from gpurt.kernels_cuda.elementwise.formula import Formula
 from gpurt.kernels_cuda.gemm.matmul import multiply
-from gpurt.kernels_cuda.gemm.tiles import EPILOGUE_VEC_SIZE
 from gpurt.kernels_cuda.launch.launcher import launcher, needs_floats
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Launch
@@ -68,4 +67,4 @@ def einsum(site: Site) -> list[Launch]:
     result = Tensor.new(a.dtype, [sizes[label] for label in stored])
     site.set_output(result.transposed([stored.index(label) for label in output]))
     out = site.reshaped(result, (*a.shape[:-1], b.shape[-2]))
-    return multiply(site, a, b, make_epilogue(Formula(), out, range(out.rank), EPILOGUE_VEC_SIZE), out.shape[:-2])
+    return multiply(site, a, b, make_epilogue(Formula(), out, range(out.rank)), out.shape[:-2])

@@ -8,9 +8,8 @@ from gpurt.graph.facts import BYTES, Operation
 from gpurt.graph.quantization import to_signed_bytes
 from gpurt.kernels_cuda.conv.convolution import convolve, input_image
 from gpurt.kernels_cuda.elementwise.epilogue import make_epilogue
-from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, Formula
+from gpurt.kernels_cuda.elementwise.formula import Formula
 from gpurt.kernels_cuda.gemm.matmul import multiply_into_output
-from gpurt.kernels_cuda.gemm.tiles import EPILOGUE_VEC_SIZE
 from gpurt.kernels_cuda.launch.launcher import launcher
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Launch
@@ -47,9 +46,7 @@ def integer_gemm(site: Site) -> list[Launch]:
     weight_sums = weight.reshape(len(weight), -1).sum(axis=1, dtype=np.int32)
     if site.op_type == "MatMulInteger":
         return multiply_into_output(site, site.input(), weight, _corrected(site, weight_sums))
-    epilogue = make_epilogue(
-        _corrected(site, weight_sums.reshape(-1, 1, 1)), site.output(), TO_CHANNELS_LAST, EPILOGUE_VEC_SIZE
-    )
+    epilogue = make_epilogue(_corrected(site, weight_sums.reshape(-1, 1, 1)), site.output(), TO_CHANNELS_LAST)
     return convolve(site, input_image(site), weight, epilogue, site.fixed(2).item() if site.has(2) else 0)
 
 
@@ -60,8 +57,4 @@ def _corrected(site: Site, weight_sums: np.ndarray) -> Formula:
         return formula
     if zero_point is not None:
         return formula.with_bias(site.weight(weight_sums * np.int32(-zero_point.item())))
-    first = len(formula.operands)
-    operands = (*formula.operands, site.weight(weight_sums), site.input(2))
-    return replace(
-        formula, operands=operands, statements=(f"{ACCUMULATOR} -= x{first} * x{first + 1};", *formula.statements)
-    )
+    return formula.preceded_by("{acc} -= {0} * {1};", site.weight(weight_sums), site.input(2))

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpurt.graph.dims import Dim, divides, product, round_up, static
+from gpurt.graph.dims import Dim, product, round_up, static
 from gpurt.graph.facts import Operation
 from gpurt.kernels_cuda.elementwise.elementwise import copy
 from gpurt.kernels_cuda.elementwise.epilogue import Epilogue, make_epilogue, storage_order
 from gpurt.kernels_cuda.elementwise.formula import Formula
 from gpurt.kernels_cuda.gemm.packing import pack_b, packs_b
-from gpurt.kernels_cuda.gemm.tiles import EPILOGUE_VEC_SIZE, GemmProblem, chunk_elements, launch_gemm
+from gpurt.kernels_cuda.gemm.tiles import GemmProblem, chunk_elements, launch_gemm, moves_in_chunks
 from gpurt.kernels_cuda.launch.launcher import launcher, needs_floats
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Launch
@@ -39,7 +39,7 @@ def multiply_into_output(site: Site, a: Tensor, b: Tensor | np.ndarray, formula:
         order = [*(axis for axis in order[:-1] if axis not in stored), *stored, a.rank - 1]
         a = a.transposed(order)
     out = site.output_in_order(order, strided=True)
-    return multiply(site, a, b, make_epilogue(formula, out, order, EPILOGUE_VEC_SIZE), out.shape[:-2])
+    return multiply(site, a, b, make_epilogue(formula, out, order), out.shape[:-2])
 
 
 def padded_rows(site: Site, index: int, weight: np.ndarray, dtype: np.dtype) -> Tensor:
@@ -83,27 +83,25 @@ def _multiply_by_packed(site: Site, a: Tensor, weight: np.ndarray, epilogue: Epi
 
 
 def _as_matrices(
-    site: Site, tensor: Tensor, pair: tuple[Dim, Dim], m: Dim, batch: Sequence[Dim] | None = None
+    site: Site, tensor: Tensor, pair: tuple[Dim, Dim], rows: Dim, batch: Sequence[Dim] | None = None
 ) -> Tensor:
-    """[outer, inner, M, K], with rows of whole chunks: a view if possible, or else of a padded copy."""
-    chunk = chunk_elements(tensor.dtype)
+    """[outer, inner, rows, K], with rows of whole chunks: a view if possible, or else of a padded copy."""
 
     def spread(source: Tensor) -> Tensor:
         return source if batch is None else source.broadcast_to((*batch, *source.shape[-2:]))
 
     def folded(source: Tensor) -> Tensor | None:
-        return spread(source).reshaped((*pair, m, source.shape[-1]))
+        return spread(source).reshaped((*pair, rows, source.shape[-1]))
 
     def padded(source: Tensor) -> Tensor:
+        chunk = chunk_elements(source.dtype)
         result = Tensor.new(source.dtype, source.shape, multiple=chunk)
         site.run_first(copy(source, result))
         return result.view((*source.shape[:-1], round_up(source.shape[-1], chunk)), result.strides)
 
     if folded(Tensor.new(tensor.dtype, tensor.shape)) is None:  # Even a dense one cannot be shared as the batch asks.
         tensor = padded(spread(tensor))
-    outer_strides = (stride for size, stride in zip(tensor.shape[:-1], tensor.strides, strict=False) if size != 1)
-    is_chunked = all(divides(chunk, size) for size in (tensor.shape[-1], tensor.offset, *outer_strides))
-    view = folded(tensor) if is_chunked and tensor.strides[-1] == 1 else None
+    view = folded(tensor) if moves_in_chunks(tensor) else None
     view = view or folded(padded(tensor))
     assert view is not None
     return view

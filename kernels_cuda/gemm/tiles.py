@@ -6,20 +6,19 @@ from pathlib import PurePath
 
 import numpy as np
 
-from gpurt.graph.dims import Dim, at_most, bounds, ceil_div, less, maximum, minimum
+from gpurt.graph.dims import Dim, at_most, bounds, ceil_div, divides, less, maximum, minimum
 from gpurt.graph.facts import FLOAT32
 from gpurt.kernels_cuda.elementwise.epilogue import Epilogue
 from gpurt.kernels_cuda.launch.site import Site, Target
 from gpurt.plan.steps import Argument, Launch
+from gpurt.plan.tensors import Tensor
 from gpurt.support.experiments import Experiment
 
-EPILOGUE_VEC_SIZE = 8  # The columns that a thread hands the epilogue at once.
 CHUNK_BYTES = 16  # A chunk is what one cp.async moves.
 _MAX_SPLITS = 8
 _MIN_K_BLOCKS_PER_SPLIT = 4  # With fewer, the split-K reduction costs more than it saves.
 _LARGE_K_BYTES = 1024  # Of a row. From here on arithmetic, not memory, bounds a GEMM.
 _SWIZZLE_PERIOD = 1024  # What aligning the stages for wgmma may skip.
-_LARGEST_INDEX = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,13 @@ def chunk_elements(dtype: np.dtype) -> int:
     return CHUNK_BYTES // dtype.itemsize
 
 
+def moves_in_chunks(tensor: Tensor) -> bool:
+    """Whether each of its rows is contiguous, aligned and a whole number of chunks."""
+    outer = (stride for size, stride in zip(tensor.shape[:-1], tensor.strides, strict=False) if size != 1)
+    sizes = (tensor.shape[-1], tensor.offset, *outer)
+    return tensor.strides[-1] == 1 and all(divides(chunk_elements(tensor.dtype), size) for size in sizes)
+
+
 def on_hopper_with(target: Target, experiment: Experiment) -> bool:
     return target.capability == (9, 0) and experiment in target.experiments
 
@@ -81,9 +87,8 @@ def _large_tile(problem: GemmProblem, target: Target) -> Tile:
         return Tile(128, width, 4, 1, stages=3)
     has_large_k = bounds(problem.k)[1] * problem.dtype.itemsize >= _LARGE_K_BYTES
     # Four large warps read shared memory least. Eight smaller ones hide the epilogue's latency better.
-    return Tile(
-        128, 128, 2, 2 if _uses_tensor_cores(problem, target) and has_large_k else 4, stages=3, resident_blocks=2
-    )
+    warps_n = 2 if _uses_tensor_cores(problem, target) and has_large_k else 4
+    return Tile(128, 128, 2, warps_n, stages=3, resident_blocks=2)
 
 
 def _small_tile(problem: GemmProblem) -> Tile:
@@ -109,7 +114,7 @@ def choose_tiles(problem: GemmProblem, target: Target, k_blocks: Dim) -> list[tu
 
 def launch_gemm(site: Site, problem: GemmProblem, epilogue: Epilogue) -> list[Launch]:
     target = site.target
-    site.require(at_most(problem.k, _LARGEST_INDEX // 2), "fewer than 2^30 terms in each sum")
+    site.require(at_most(problem.k, 2**30 - 1), "fewer than 2^30 terms in each sum")
     chunks = chunks_per_k_block(problem.k, problem.dtype)
     k_blocks = ceil_div(problem.k, chunks * chunk_elements(problem.dtype))
     launches: list[Launch] = []

@@ -34,10 +34,8 @@ class Indexer:
                 merged[-1] = (merged[-1][0] * size, axis_strides)
             elif size != 1:
                 merged.append((size, axis_strides))
-        merged = merged or [(1, (0,) * len(strides))]
-        return cls(
-            tuple(size for size, _ in merged), tuple(zip(*(axis_strides for _, axis_strides in merged), strict=True))
-        )
+        new_sizes, by_axis = zip(*merged or [(1, (0,) * len(strides))], strict=True)
+        return cls(new_sizes, tuple(zip(*by_axis, strict=True)))
 
     @property
     def rank(self) -> int:

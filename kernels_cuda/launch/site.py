@@ -22,8 +22,6 @@ from gpurt.plan.steps import Launch, Segment
 from gpurt.plan.tensors import Buffer, Lifetime, Tensor, dense_strides
 from gpurt.support.experiments import Experiment, chosen_experiments
 
-LAYOUT_CHANGE = "layout change"
-
 
 @dataclass(frozen=True)
 class Target:
@@ -92,7 +90,7 @@ class Scope:
             return tensor if channels_last else tensor.view(tensor.shape, dense_strides(tensor.shape))
         if (tensor, channels_last) not in self._copies:
             result = self._copies[tensor, channels_last] = new_tensor(tensor, channels_last=channels_last)
-            label = LAYOUT_CHANGE if channels_last or tensor.is_channels_last else "copy"
+            label = "layout change" if channels_last or tensor.is_channels_last else "copy"
             self.segment.launches.append(replace(copy(tensor, result), label=label))
         return self._copies[tensor, channels_last]
 

@@ -53,9 +53,8 @@ def _launch(site: Site, function: str, data: Tensor, indices: Tensor, lookup: _L
     sizes, strides = ([each[axis] for axis in lookup.axes] for each in (data.shape, data.strides))
     indexer = Indexer.over(other.shape, lookup.data_strides, lookup.index_strides, other.strides)
     itemsize = data.dtype.itemsize
-    vec_size = (
-        indexer.vec_size(itemsize, (0, 2), (data.offset, other.offset, *strides)) if indexer.strides[1][-1] == 0 else 1
-    )
+    has_one_index = indexer.strides[1][-1] == 0  # For all of the innermost axis.
+    vec_size = indexer.vec_size(itemsize, (0, 2), (data.offset, other.offset, *strides)) if has_one_index else 1
     indexer = indexer.vectorized(vec_size)
     # The shape rule checks these, so the call need not wait for a flag.
     is_checked = site.op_type == "Gather" and site.constant(1) is not None

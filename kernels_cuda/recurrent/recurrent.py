@@ -10,7 +10,6 @@ from gpurt.graph.facts import FLOAT32, Operation
 from gpurt.kernels_cuda.elementwise.epilogue import make_epilogue
 from gpurt.kernels_cuda.elementwise.formula import Formula
 from gpurt.kernels_cuda.gemm.matmul import multiply
-from gpurt.kernels_cuda.gemm.tiles import EPILOGUE_VEC_SIZE
 from gpurt.kernels_cuda.launch.launcher import can_pack, kernel, launcher, needs_floats
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.kernels_cuda.launch.thread_group import MAX_THREADS, WARP
@@ -120,7 +119,7 @@ def _project(site: Site, add_biases: Formula) -> tuple[Tensor, list[Launch]]:
     swaps = x.reshaped((rows, features)) is None and swapped.reshaped((rows, features)) is not None
     x = swapped if swaps else x
     flat = Tensor.new(FLOAT32, (rows, directions * width))
-    epilogue = make_epilogue(add_biases, flat, (0, 1), EPILOGUE_VEC_SIZE)
+    epilogue = make_epilogue(add_biases, flat, (0, 1))
     launches = multiply(site, site.reshaped(x, (rows, features)), weights.reshape(-1, features), epilogue)
     order = (1, 2, 0, 3) if swaps != bool(site.attribute("layout")) else (0, 2, 1, 3)
     return site.reshaped(flat, (*x.shape[:2], directions, width)).transposed(order), launches

@@ -5,7 +5,6 @@ from dataclasses import replace
 from gpurt.graph.dims import product
 from gpurt.graph.facts import FLOAT32, FLOATS, Operation
 from gpurt.kernels_cuda.elementwise.elementwise import compute, copy
-from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, Formula
 from gpurt.kernels_cuda.launch.launcher import launcher, literal
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.kernels_cuda.reduce.reduction import moments
@@ -19,18 +18,11 @@ def _declines(operation: Operation) -> str | None:
     return f"its kernel does not take {others[0]}" if others else None
 
 
-def _before(formula: Formula, expression: str, *operands: Tensor) -> Formula:
-    """The formula, applied to an expression in which `{0}`, `{1}`, ... are these operands."""
-    names = [f"x{index}" for index in range(len(formula.operands), len(formula.operands) + len(operands))]
-    statement = f"{ACCUMULATOR} = {expression.format(*names)};"
-    return replace(formula, operands=(*formula.operands, *operands), statements=(statement, *formula.statements))
-
-
 @launcher("LayerNormalization", "RMSNormalization", declines=_declines, takes_epilogue=True)
 def layer_normalization(site: Site) -> list[Launch]:
     x, axis, out = site.input(), site.axis(-1), site.output(channels_last=False)
-    affine = ACCUMULATOR + (" * {0} + {1}" if site.has(2) else " * {0}")
-    formula = _before(site.formula, affine, *map(site.input, site.indices[1:]))
+    affine = "{acc} = {acc} * {0} + {1};" if site.has(2) else "{acc} = {acc} * {0};"
+    formula = site.formula.preceded_by(affine, *map(site.input, site.indices[1:]))
     if axis < x.rank - 1:
         flat = (*x.shape[:axis], product(x.shape[axis:]))
         operands = [
@@ -61,8 +53,8 @@ def group_normalization(site: Site) -> list[Launch]:
     mean, variance = (statistics.view((batch, channels, *ones), (2 * channels, 2, *zeros), skip) for skip in (0, 1))
     scale, bias = (each.view((channels, *ones), (*each.strides, *zeros)) for each in map(site.input, (1, 2)))
     epsilon = literal(float(site.attribute("epsilon", 1e-5)))
-    normalized = "({0} - {1}) * (rsqrtf({2} + " + epsilon + ") * {3}) + {4}"
-    return [*launches, compute(_before(site.formula, normalized, x, mean, variance, scale, bias), site.output())]
+    normalized = "{acc} = ({0} - {1}) * (rsqrtf({2} + " + epsilon + ") * {3}) + {4};"
+    return [*launches, compute(site.formula.preceded_by(normalized, x, mean, variance, scale, bias), site.output())]
 
 
 @launcher("LpNormalization", declines=_declines, takes_epilogue=True)

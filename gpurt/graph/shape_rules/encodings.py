@@ -28,9 +28,9 @@ def rotary_embedding(operation: Operation) -> Facts:
         width = hidden // heads
     else:
         batch, _, length, width = operation.shape()
-    turned = operation.attribute("rotary_embedding_dim") or width
+    rotated = operation.attribute("rotary_embedding_dim") or width
     *positions, angles = operation.shape(1)
-    fits = product((equal(2 * angles, turned), at_most(turned, width)))
+    fits = product((equal(2 * angles, rotated), at_most(rotated, width)))
     operation.require(fits, "one angle for each pair of elements that it turns")
     require_shape(operation, 2, operation.shape(1), "as many sines as cosines")
     operation.require(int(len(positions) == (1 if operation.has(3) else 2)), "a row of angles for each position")

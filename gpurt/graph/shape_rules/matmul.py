@@ -1,4 +1,4 @@
-"""Matrix products, attention and recurrent cells."""
+"""GEMMs, attention and recurrent cells."""
 
 from gpurt.graph.dims import equal, product
 from gpurt.graph.facts import Facts, Operation, UnknownError

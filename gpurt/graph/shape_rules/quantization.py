@@ -1,4 +1,4 @@
-"""Between floats and integer levels, and products of levels."""
+"""Quantisation, dequantisation, and integer GEMMs and convolutions."""
 
 import numpy as np
 import onnx_ir as ir
@@ -35,10 +35,10 @@ def dynamic(operation: Operation) -> list[Facts]:
 
 
 @rule("MatMulInteger", "ConvInteger")
-def integer_product(operation: Operation) -> Facts:
+def integer_gemm(operation: Operation) -> Facts:
     if any(operation.dtype(index) != operation.dtype(index - 2) for index in operation.indices[2:]):
         raise UnknownError
-    product = matmul if operation.op_type == "MatMulInteger" else convolution
-    found = product(operation)
+    float_rule = matmul if operation.op_type == "MatMulInteger" else convolution
+    found = float_rule(operation)
     assert isinstance(found, Facts)
     return Facts(_INT32, found.shape)

@@ -20,10 +20,6 @@ def merge_heads(op: Speller, x: ir.Value) -> ir.Value:
     return op("Reshape", op("Transpose", x, perm=[0, 2, 1, 3]), op("Concat", [0, 0], width, axis=0))
 
 
-def _positions(op: Speller, x: ir.Value) -> ir.Value:
-    return op("Range", np.array(0), op("Gather", op("Shape", x), np.array(2)), np.array(1))
-
-
 def _unpadded(op: Speller, index: int, key: ir.Value) -> ir.Value:
     """Which keys count, from a mask of flags, or from each sequence's end and then perhaps each one's start."""
     mask, rank = op("Cast", op.value(index), to=int(ir.DataType.INT64)), op.rank(index)
@@ -31,7 +27,7 @@ def _unpadded(op: Speller, index: int, key: ir.Value) -> ir.Value:
         return op("Unsqueeze", op("Greater", mask, np.array(0)), [1, 2] if rank == 2 else [1])
     if rank != 1:
         raise ValueError(f"a mask of rank {rank} is not implemented")
-    batch, positions = op("Shape", key, end=1), _positions(op, key)
+    batch, positions = op("Shape", key, end=1), op.count_to(op.size(key, 2))
     ends, starts = op("Slice", mask, [0], batch), op("Slice", mask, batch, [_TO_THE_END])
     starts = op("Concat", starts, op("Expand", np.array(0), op("Sub", batch, op("Shape", starts))), axis=0)
     ends, starts = (op("Unsqueeze", each, [1, 2, 3]) for each in (ends, starts))
@@ -57,8 +53,8 @@ def _attend(
         biases.append(unless(_unpadded(op, mask, key), op.attribute("mask_filter_value", -10000.0)))
     causal = op.attribute("unidirectional", 0)
     if causal and past is not None:
-        newest = op("Add", _positions(op, query), op("Shape", past, start=2, end=3))
-        biases.append(unless(op("LessOrEqual", _positions(op, key), op("Unsqueeze", newest, [1])), -np.inf))
+        newest = op("Add", op.count_to(op.size(query, 2)), op("Shape", past, start=2, end=3))
+        biases.append(unless(op("LessOrEqual", op.count_to(op.size(key, 2)), op("Unsqueeze", newest, [1])), -np.inf))
     options = {"is_causal": int(causal and past is None), "scale": op.attribute("scale") or None}
     return merge_heads(op, op("Attention", query, key, value, op("Sum", *biases) if biases else None, **options))
 

@@ -10,14 +10,6 @@ _INT64 = int(ir.DataType.INT64)
 _OUT_OF_RANGE = np.array(2**31 - 1)
 
 
-def _count_to(op: Speller, end: ir.Value) -> ir.Value:
-    return op("Range", np.array(0), end, np.array(1))
-
-
-def _size(op: Speller, x: ir.Value, axis: int) -> ir.Value:
-    return op("Gather", op("Shape", x), np.array(axis))
-
-
 def _table_width(op: Speller, index: int) -> int:
     if not isinstance(half := op.shape(index)[1], int):
         raise ValueError("its tables of cosines and sines need a fixed width")
@@ -31,7 +23,7 @@ def rotary_embedding(op: Speller) -> ir.Value:
         raise ValueError("its option scale is not implemented")
     x, positions, heads = op.value(0), op.value(1), op.attribute("num_heads")
     if op.rank(1) < 2:  # Where every sequence starts.
-        steps = op("Add", op("Reshape", positions, [1]), _count_to(op, _size(op, x, -2)))
+        steps = op("Add", op("Reshape", positions, [1]), op.count_to(op.size(x, -2)))
         positions = op("Expand", steps, op("Concat", op("Shape", x, end=1), [1], axis=0))
     if op.rank() == 3 and not heads:
         if not isinstance(width := op.shape()[2], int):
@@ -63,12 +55,12 @@ def group_query_attention(op: Speller) -> Results:
     if op.attribute("smooth_softmax") == 1 or not op.attribute("causal", 1):
         raise ValueError("only plain causal attention is implemented")
     query, key, value = _projections(op)
-    count, total = _size(op, query, 2), op("Squeeze", op("Cast", op.value(6), to=_INT64))
-    capacity = op("Max", total, _size(op, op.value(3), 2)) if op.has(3) else total
+    count, total = op.size(query, 2), op("Squeeze", op("Cast", op.value(6), to=_INT64))
+    capacity = op("Max", total, op.size(op.value(3), 2)) if op.has(3) else total
     ends = op("Add", op("Reshape", op("Cast", op.value(5), to=_INT64), [-1, 1]), np.array(1))
     # A first prompt may be padded on the right.
     starts = op("Where", op("Equal", count, total), np.array(0), op("Sub", ends, count))
-    positions, slots = op("Add", starts, _count_to(op, count)), _count_to(op, capacity)
+    positions, slots = op("Add", starts, op.count_to(count)), op.count_to(capacity)
     if op.attribute("do_rotary"):
         options = {"interleaved": op.attribute("rotary_interleaved"), "rotary_embedding_dim": _table_width(op, 7)}
         query, key = (op("RotaryEmbedding", x, op.value(7), op.value(8), positions, **options) for x in (query, key))

@@ -1,4 +1,4 @@
-"""Products with a fused activation, a transposed operand or quantised weights."""
+"""GEMMs and convolutions with a fused activation, a transposed operand or quantised weights."""
 
 import math
 
@@ -65,24 +65,20 @@ def matmul_n_bits(op: Speller) -> ir.Value:
     """The weights are widened once, at load."""
     op.refuse_options("weight_prepacked")
     op.refuse_inputs(4)
-    depth, columns, block, bits = (
-        op.attribute("K"),
-        op.attribute("N"),
-        op.attribute("block_size"),
-        op.attribute("bits", 4),
-    )
+    k, n, block = map(op.attribute, ("K", "N", "block_size"))
+    bits = op.attribute("bits", 4)
     if bits not in (2, 4, 8):
         raise ValueError(f"weights of {bits} bits are not implemented")
-    blocks, scales = math.ceil(depth / block), op.fixed(2)
-    weight = _unpacked(op.fixed(1), columns, bits).reshape(columns, blocks, block).astype(np.float32)
+    blocks, scales = math.ceil(k / block), op.fixed(2)
+    weight = _unpacked(op.fixed(1), n, bits).reshape(n, blocks, block).astype(np.float32)
     if not op.has(3):
         weight -= 1 << bits - 1
     elif (zeros := op.fixed(3)).dtype == np.uint8:
-        weight -= _unpacked(zeros, columns, bits)[:, :blocks, None]
+        weight -= _unpacked(zeros, n, bits)[:, :blocks, None]
     else:
-        weight -= zeros.astype(np.float32).reshape(columns, blocks, 1)
-    weight *= scales.astype(np.float32).reshape(columns, blocks, 1)
-    return op.plus(op("MatMul", op.value(0), weight.reshape(columns, -1)[:, :depth].T.astype(scales.dtype)), 5)
+        weight -= zeros.astype(np.float32).reshape(n, blocks, 1)
+    weight *= scales.astype(np.float32).reshape(n, blocks, 1)
+    return op.plus(op("MatMul", op.value(0), weight.reshape(n, -1)[:, :k].T.astype(scales.dtype)), 5)
 
 
 def rescaled(op: Speller, integers: ir.Value, left_scale: ir.Value, right_scale: ir.Value) -> ir.Value:

@@ -36,7 +36,7 @@ def embed_layer_norm(op: Speller) -> Results:
         return op.value(index)
 
     length = op("Squeeze", op("Shape", tokens, start=1))
-    positions = op.value(8) if op.has(8) and not is_quantized else op("Range", np.array(0), length, np.array(1))
+    positions = op.value(8) if op.has(8) and not is_quantized else op.count_to(length)
     total = op("Add", op("Gather", weight(2), tokens), op("Gather", weight(3), positions))
     if op.has(1):
         total = op("Add", total, op("Gather", weight(4), op.value(1)))

@@ -33,6 +33,12 @@ class Speller(Operation):
     def number(self, number: float, like: ir.Value) -> ir.Value:
         return self("CastLike", np.array(number, np.float32), like)
 
+    def size(self, x: ir.Value, axis: int) -> ir.Value:
+        return self("Gather", self("Shape", x), np.array(axis))
+
+    def count_to(self, end: ir.Value) -> ir.Value:
+        return self("Range", np.array(0), end, np.array(1))
+
     def refuse_options(self, *names: str) -> None:
         for name in names:
             if self.attribute(name):

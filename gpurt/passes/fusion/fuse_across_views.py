@@ -1,4 +1,4 @@
-"""Moves reshapes and transposes from between a matrix product and the elementwise ops that can be its epilogue."""
+"""Moves reshapes and transposes from between a GEMM and the elementwise ops that can be its epilogue."""
 
 import numpy as np
 import onnx_ir as ir
@@ -46,39 +46,37 @@ def _operands(chain: list[ir.Node]) -> list[ir.Value]:
 
 
 def _can_be_epilogue(chain: list[ir.Node]) -> bool:
-    """Not if an operand's own kernel might take the chain in, or the chain that operand's op."""
+    """Not if another operand is read by this chain alone, since that operand's op might fuse with it instead."""
     private = {value for value in _operands(chain) if value.producer() and set(readers(value)) <= set(chain)}
     return len(private) == 1
 
 
 def _repeat(node: ir.Node, inputs: list[ir.Value | np.ndarray | None], before: ir.Node) -> ir.Value:
-    twin = insert(before, node.op_type, inputs, **Operation(node).attributes())
-    twin.name = node.name
-    return twin.outputs[0]
+    copy = insert(before, node.op_type, inputs, **Operation(node).attributes())
+    copy.name = node.name
+    return copy.outputs[0]
 
 
-def _reshape_first(product: ir.Node, chain: list[ir.Node], reshape: ir.Node) -> bool:
+def _reshape_first(gemm: ir.Node, chain: list[ir.Node], reshape: ir.Node) -> bool:
     """For rows that were flattened only so that Gemm could take them."""
-    operation, wanted = Operation(product), Operation(reshape).output_shape()
-    weight, terms = (
-        operation.constant(1),
-        [constant(each) for each in _operands(chain) if each.producer() is not product],
-    )
+    operation, wanted = Operation(gemm), Operation(reshape).output_shape()
+    weight = operation.constant(1)
+    terms = [constant(each) for each in _operands(chain) if each.producer() is not gemm]
     if weight is None or weight.ndim != 2 or weight.size == 0 or wanted[-1:] != weight.shape[1:] or len(wanted) < 2:
         return False
     if not producer(operation.value(0), "Reshape", "Flatten") or any(each is None or each.ndim > 1 for each in terms):
         return False
-    depth = np.array(weight.shape[:1], np.int64)
+    k = np.array(weight.shape[:1], np.int64)
     if (fixed := Operation(reshape).constant(1)) is not None:
-        shape: ir.Value | np.ndarray = np.append(fixed[:-1], depth)
+        shape: ir.Value | np.ndarray = np.append(fixed[:-1], k)
     else:
         outer = apply(reshape, "Slice", reshape.inputs[1], np.array([0]), np.array([-1]))
-        shape = apply(reshape, "Concat", outer, depth, axis=0)
+        shape = apply(reshape, "Concat", outer, k, axis=0)
     rows = _repeat(reshape, [operation.value(0), shape], reshape)
     if facts(rows).shape != (*wanted[:-1], weight.shape[0]):  # A 0 in the shape copied another size.
         return False
     moved: dict[ir.Value | None, ir.Value] = {operation.value(0): rows}
-    for node in (product, *chain):
+    for node in (gemm, *chain):
         moved[node.outputs[0]] = result = _repeat(node, [moved.get(each, each) for each in node.inputs], reshape)
     redirect(reshape.outputs[0], result)
     return True
@@ -90,7 +88,7 @@ def _transpose_last(transpose: ir.Node, chain: list[ir.Node], result: ir.Value) 
     back = np.argsort(order).tolist()
     moved = {transpose.outputs[0]: operation.value(0)}
 
-    def turned_back(value: ir.Value | None, user: ir.Node) -> ir.Value | np.ndarray | None:
+    def untransposed(value: ir.Value | None, user: ir.Node) -> ir.Value | np.ndarray | None:
         if value is None or value in moved:
             return value and moved[value]
         shape = facts(value).shape
@@ -104,5 +102,5 @@ def _transpose_last(transpose: ir.Node, chain: list[ir.Node], result: ir.Value) 
         return apply(user, "Transpose", whole, perm=back)
 
     for node in chain:
-        moved[node.outputs[0]] = _repeat(node, [turned_back(value, node) for value in node.inputs], node)
+        moved[node.outputs[0]] = _repeat(node, [untransposed(value, node) for value in node.inputs], node)
     redirect(result, apply(chain[-1], "Transpose", moved[result], perm=order))

@@ -10,7 +10,7 @@ from gpurt.graph.edit import apply, only_user, producer, readers, redirect, scal
 from gpurt.graph.facts import FLOATS, Operation, facts
 from gpurt.graph.shapes.inference import has_exact_shapes
 
-_WIDEST_HEAD = 256  # Past this a head does not fit in registers, and separate products do better.
+_MAX_HEAD_DIM = 256  # Past this a head does not fit in registers, and separate GEMMs do better.
 _SWALLOWS_ANY_SCORE = -1e30  # Adding this to a score gives the same float32 as putting it in the score's place.
 
 
@@ -38,10 +38,10 @@ def _without_scale(value: ir.Value) -> tuple[ir.Value, float]:
     return value, scale
 
 
-def _product(scores: ir.Value) -> tuple[Operation, float] | None:
+def _scaled_qk(scores: ir.Value) -> tuple[Operation, float] | None:
     value, scale = _without_scale(scores)
-    product = _private_producer(value, "MatMul")
-    return None if product is None else (product, scale)
+    qk = _private_producer(value, "MatMul")
+    return None if qk is None else (qk, scale)
 
 
 def _without_nan_guard(weights: ir.Value) -> ir.Value:
@@ -69,23 +69,23 @@ def _fuse(softmax: Operation) -> None:
     masking = _private_producer(softmax.value(0), "Add", "Where")
     found, position = None, 0
     if masking is None:
-        found = _product(softmax.value(0))
+        found = _scaled_qk(softmax.value(0))
     else:
         for position in (0, 1) if masking.op_type == "Add" else (1, 2):
-            if (found := _product(masking.value(position))) is not None:
+            if (found := _scaled_qk(masking.value(position))) is not None:
                 break
     if found is None:
         return
-    product, scale = found
-    (query, query_scale), (key, key_scale) = (_without_scale(product.value(index)) for index in (0, 1))
+    qk, scale = found
+    (query, query_scale), (key, key_scale) = (_without_scale(qk.value(index)) for index in (0, 1))
     value, scale = Operation(last).value(1), scale * query_scale * key_scale
-    shapes = [product.shape(0), product.shape(1), Operation(last).shape(1)]
+    shapes = [qk.shape(0), qk.shape(1), Operation(last).shape(1)]
     if scale <= 0 or any(len(shape) != softmax.rank() or shape[:-2] != shapes[0][:-2] for shape in shapes):
         return
-    if not all(isinstance(width, int) and 0 < width <= _WIDEST_HEAD for width in (shapes[0][-1], shapes[2][-1])):
+    if not all(isinstance(width, int) and 0 < width <= _MAX_HEAD_DIM for width in (shapes[0][-1], shapes[2][-1])):
         return
     mask = None
-    if masking is not None and (mask := _additive_mask(masking, position, product.output_shape(), last)) is None:
+    if masking is not None and (mask := _additive_mask(masking, position, qk.output_shape(), last)) is None:
         return
     redirect(last.outputs[0], _attention(last, query, key, value, mask, scale))
 

@@ -1,6 +1,6 @@
 """Finds 0.5 * x * (1 + erf(x / sqrt(2))), or its form with tanh, in any order of its factors.
 
-NumPy then makes one pass and not five, and a 16-bit product can take it as its epilogue with no cube to overflow.
+NumPy then makes one pass and not five, and a 16-bit GEMM can take it as its epilogue with no cube to overflow.
 """
 
 import math

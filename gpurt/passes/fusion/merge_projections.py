@@ -1,4 +1,4 @@
-"""Makes one product of several that share an input and are split into heads, as attention's q, k and v are."""
+"""Makes one GEMM of several that share an input and are split into heads, as attention's q, k and v are."""
 
 from dataclasses import dataclass
 

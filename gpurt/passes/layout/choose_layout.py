@@ -22,9 +22,9 @@ def _is_image(value: ir.Value | None) -> bool:
     if known.dtype is None or known.shape is None:
         return False
     # The other kernels' channels-last forms are for floats.
-    is_levels = all(user.op_type in ("ConvInteger", "DequantizeLinear") for user in readers(value))
+    is_quantized = all(user.op_type in ("ConvInteger", "DequantizeLinear") for user in readers(value))
     is_number = (
-        known.dtype in FLOATS or producer(value, "ConvInteger") or (producer(value, "QuantizeLinear") and is_levels)
+        known.dtype in FLOATS or producer(value, "ConvInteger") or (producer(value, "QuantizeLinear") and is_quantized)
     )
     return bool(is_number) and len(known.shape) == 4 and isinstance(known.shape[1], int)
 

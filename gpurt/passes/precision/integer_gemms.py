@@ -1,6 +1,6 @@
-"""Turns a product of dequantised operands into an exact product of their levels, and a scaling of its sums.
+"""Turns a GEMM or convolution of dequantised operands into an exact integer one, followed by a scaling of its sums.
 
-Fusion then makes the scaling, the bias, and all up to the next QuantizeLinear the product's epilogue.
+Fusion then puts the scaling, the bias, and all up to the next QuantizeLinear into its epilogue.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ _MOST_TERMS = 2**16  # Beyond it, a sum of products of bytes may not fit 32 bits
 
 
 def hold_quantized_weights(graph: ir.Graph) -> None:
-    """Keeps constant folding from turning them into floats."""
+    """Keeps constant folding from turning quantised weights into floats."""
     for node in walk(graph):
         if node.op_type in ("Conv", "Gemm", "MatMul") and len(node.inputs) > 1:
             (x, _), (weight, _) = map(dequantizer, node.inputs[:2])
@@ -30,10 +30,10 @@ def hold_quantized_weights(graph: ir.Graph) -> None:
 def make_integer_gemms(graph: ir.Graph, leaves_symmetric: bool) -> None:
     """With `leaves_symmetric`, layers of the only form that TensorRT takes stay as they are."""
     held = {node for node in walk(graph) if node.op_type == "DequantizeLinear" and constant(node.inputs[0]) is not None}
-    follows_a_product = False
+    follows_a_gemm = False
     for node in walk(graph):
         if node.op_type == "QuantizeLinear":
-            if follows_a_product:
+            if follows_a_gemm:
                 node.metadata_props[INEXACT] = "1"  # Its input is already off by more than a last bit.
             if not leaves_symmetric:
                 _quantize_before_reshaping(node)
@@ -45,7 +45,7 @@ def make_integer_gemms(graph: ir.Graph, leaves_symmetric: bool) -> None:
                 held.discard(weight)
                 weight.meta[UNFOLDED] = True
             else:
-                follows_a_product |= _rewrite(Operation(node))
+                follows_a_gemm |= _rewrite(Operation(node))
     for node in held:
         node.meta[UNFOLDED] = False
     if held:
@@ -78,13 +78,13 @@ def _rewrite(operation: Operation) -> bool:
         return False
     if (weights := _weights(operation.value(1), axis=0 if is_convolution else 1)) is None:
         return False
-    levels, scales = weights
-    if levels.size > _MOST_TERMS * scales.size or (is_convolution and levels.shape[1] == 1):
+    quantized, scales = weights
+    if quantized.size > _MOST_TERMS * scales.size or (is_convolution and quantized.shape[1] == 1):
         return False  # A depthwise convolution has a better kernel for floats.
     value = x.value(0)
     for view in views:
         value = _repeat(view, node, value, *view.inputs[1:])
-    sums = _repeat(node, node, value, levels, zero_point.reshape(()), op_type=f"{node.op_type}Integer")
+    sums = _repeat(node, node, value, quantized, zero_point.reshape(()), op_type=f"{node.op_type}Integer")
     by_channel = [-1, 1, 1] if is_convolution else [-1]
     factors = scales * scale.astype(FLOAT32).item()
     result = apply(node, "Mul", apply(node, "Cast", sums, to=int(ir.DataType.FLOAT)), factors.reshape(by_channel))
@@ -118,13 +118,13 @@ def _bias(operation: Operation, shape: list[int]) -> ir.Value | np.ndarray:
 
 
 def _repeat(node: ir.Node, before: ir.Node, *inputs: ir.Value | np.ndarray | None, op_type: str = "") -> ir.Value:
-    twin = insert(before, op_type or node.op_type, inputs, **Operation(node).attributes())
-    twin.metadata_props.update(node.metadata_props)
-    return twin.outputs[0]
+    copy = insert(before, op_type or node.op_type, inputs, **Operation(node).attributes())
+    copy.metadata_props.update(node.metadata_props)
+    return copy.outputs[0]
 
 
 def _weights(value: ir.Value, axis: int) -> tuple[np.ndarray, np.ndarray] | None:
-    """Signed levels, and a scale for each index of the axis, if the weights have that form."""
+    """The weights as signed bytes, and a scale for each index of the axis, if the weights have that form."""
     source, views = dequantizer(value)
     assert source is not None
     operation = Operation(source)
@@ -134,28 +134,31 @@ def _weights(value: ir.Value, axis: int) -> tuple[np.ndarray, np.ndarray] | None
     stored, scales = operation.fixed(0), operation.fixed(1).astype(FLOAT32)
     is_whole = all(operation.fixed(index).size == 1 for index in operation.indices[1:])
     along = 0 if is_whole else operation.axis(1)
-    if not (stored.size and stored.ndim) or (levels := to_signed_bytes(stored, operation.constant(2), along)) is None:
+    if (
+        not (stored.size and stored.ndim)
+        or (quantized := to_signed_bytes(stored, operation.constant(2), along)) is None
+    ):
         return None
-    scales = np.broadcast_to(scales.reshape(-1, *[1] * (levels.ndim - 1 - along)), levels.shape)
+    scales = np.broadcast_to(scales.reshape(-1, *[1] * (quantized.ndim - 1 - along)), quantized.shape)
     for view in views:
         move, arguments = numpy_ops.bind(view), list(map(constant, view.inputs[1:]))
-        (levels,), (scales,) = move(levels, *arguments), move(scales, *arguments)
-    by_channel = np.moveaxis(scales, axis, 0).reshape(levels.shape[axis], -1)
-    return (levels, by_channel[:, 0]) if (by_channel == by_channel[:, :1]).all() else None
+        (quantized,), (scales,) = move(quantized, *arguments), move(scales, *arguments)
+    by_channel = np.moveaxis(scales, axis, 0).reshape(quantized.shape[axis], -1)
+    return (quantized, by_channel[:, 0]) if (by_channel == by_channel[:, :1]).all() else None
 
 
 def _quantize_before_reshaping(node: ir.Node) -> None:
-    """There it can join the kernel that makes its input."""
+    """Moves a QuantizeLinear up past a reshape, where it can join the kernel that makes its input."""
     view = producer(node.inputs[0], "Flatten", "Reshape", "Squeeze")
     if view is None or only_user(view.outputs[0], "QuantizeLinear") is None or producer(view.inputs[0], *VIEWS):
         return
     if all(scalar(each) is not None for each in node.inputs[1:] if each is not None) and has_exact_shapes(view):
-        levels = _repeat(node, node, view.inputs[0], *node.inputs[1:])
-        replace(node, _repeat(view, node, levels, *view.inputs[1:]))
+        quantized = _repeat(node, node, view.inputs[0], *node.inputs[1:])
+        replace(node, _repeat(view, node, quantized, *view.inputs[1:]))
 
 
 def _dequantize_for_each_reader(graph: ir.Graph) -> None:
-    """Each copy then joins its reader's kernel, where a shared one would be a launch and a tensor of floats."""
+    """Each reader can fuse a DequantizeLinear of its own. A shared one would cost a launch and a tensor of floats."""
     for node in list(walk(graph)):
         if node.op_type != "DequantizeLinear" or node.inputs[0] is None or node.inputs[0].const_value is not None:
             continue

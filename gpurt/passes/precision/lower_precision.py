@@ -1,7 +1,7 @@
-"""Runs products in a 16-bit type, and lets the ops after them stay in it where that is safe.
+"""Runs GEMMs and convolutions in a 16-bit type, and lets the ops after them stay in it where that is safe.
 
 Everything else gets float32 back: sums, powers and exponentials, masks, and any op with a constant that the type
-cannot hold. A cast beside an elementwise op or a product costs nothing, as it is fused into that kernel.
+cannot hold. A cast beside an elementwise op or a GEMM costs nothing, as it is fused into that kernel.
 """
 
 from collections.abc import Callable, Container
@@ -17,7 +17,7 @@ from gpurt.graph.shapes.inference import has_exact_shapes
 
 NEEDS_FLOAT32 = "needs float32"  # In the meta of a value that is never lowered.
 DEQUANTIZED = "dequantized"  # In the meta of a float32 value made from integers, after which 16 bits will do.
-_PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Attention", "LSTM", "GRU", "Einsum"}
+_GEMMS = {"Conv", "ConvTranspose", "MatMul", "Attention", "LSTM", "GRU", "Einsum"}
 _NORMS = {"LayerNormalization", "RMSNormalization", "InstanceNormalization", "GroupNormalization"}
 _KEEP_RANGE = {
     *("Abs", "Add", "Clip", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Max", "Min", "Mish", "Mul"),
@@ -82,7 +82,7 @@ class _Lowering:
     def _runs_in_half(self, node: ir.Node, data: list[ir.Value]) -> bool:
         if not data or is_port(node) or not has_exact_shapes(node) or not self._all_fit(data):
             return False
-        if node.op_type in _PRODUCTS:  # TensorRT finds no int8 layer behind a cast.
+        if node.op_type in _GEMMS:  # TensorRT finds no int8 layer behind a cast.
             return not all(dequantizer(value)[0] is not None for value in data[:2])
         if _magnifies(Operation(node)) or node.outputs[0].meta.get(NEEDS_FLOAT32):
             return False

@@ -82,14 +82,14 @@ def quantize_inputs(graph: ir.Graph, table: Calibration, is_kept: Callable[[ir.N
         x = Operation(node).value(0)
         key = (x, node.graph, replace(layer, checksum=""))
         if key not in made:
-            grid = _grid(layer, symmetric)
-            made[key] = apply(node, "DequantizeLinear", apply(node, "QuantizeLinear", x, *grid), *grid)
+            parameters = _scale_and_zero_point(layer, symmetric)
+            made[key] = apply(node, "DequantizeLinear", apply(node, "QuantizeLinear", x, *parameters), *parameters)
             made[key].meta[_CALIBRATED] = layer
         node.replace_input_with(0, made[key])
 
 
-def _grid(layer: LayerRange, symmetric: bool) -> tuple[np.ndarray, np.ndarray]:
-    """A scale and a zero point. Zero is always a level, and after a ReLU it is the lowest."""
+def _scale_and_zero_point(layer: LayerRange, symmetric: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Zero is always exactly representable, and after a ReLU it is the lowest value."""
     low, high = min(layer.low, 0), max(layer.high, 0)
     step = max(-low, high) / 127 if symmetric else (high - low) / 255
     scale = np.array(max(step, _SMALLEST_SCALE), FLOAT32)
@@ -106,9 +106,9 @@ def quantize_weights(graph: ir.Graph) -> None:
             axis = int(node.op_type == "MatMul")
             others = tuple(each for each in range(weight.ndim) if each != axis)
             scales = np.maximum(np.abs(weight).max(others, keepdims=True) / 127, _SMALLEST_SCALE)
-            levels, zeros = np.rint(weight / scales).astype(np.int8), np.zeros(scales.size, np.int8)
-            node.replace_input_with(1, apply(node, "DequantizeLinear", levels, scales.ravel(), zeros, axis=axis))
-            _correct_bias(Operation(node), levels * scales - weight, np.array(layer.means))
+            quantized, zeros = np.rint(weight / scales).astype(np.int8), np.zeros(scales.size, np.int8)
+            node.replace_input_with(1, apply(node, "DequantizeLinear", quantized, scales.ravel(), zeros, axis=axis))
+            _correct_bias(Operation(node), quantized * scales - weight, np.array(layer.means))
 
 
 def _correct_bias(operation: Operation, errors: np.ndarray, means: np.ndarray) -> None:
@@ -136,7 +136,7 @@ def _correct_bias(operation: Operation, errors: np.ndarray, means: np.ndarray) -
 
 
 def quantize_shortcuts(graph: ir.Graph, is_kept: Callable[[ir.Node], bool]) -> None:
-    """A residual block adds the levels that its first convolution reads, so that its input is stored only once."""
+    """A residual block adds the quantised tensor that its first convolution reads, so its input is stored once."""
     earlier: set[ir.Node] = set()
     for node in walk(graph):
         earlier.add(node)

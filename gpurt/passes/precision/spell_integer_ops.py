@@ -14,7 +14,7 @@ def spell_integer_ops(graph: ir.Graph) -> None:
         if node.op_type == "DynamicQuantizeLinear" and has_exact_shapes(node):
             _spell_dynamic(node)
         elif node.op_type in ("QLinearConv", "QLinearMatMul") and _is_plain(Operation(node)):
-            _spell_product(Operation(node))
+            _spell_gemm(Operation(node))
 
 
 def _spell_dynamic(node: ir.Node) -> None:
@@ -39,7 +39,7 @@ def _is_plain(operation: Operation) -> bool:
     return are_bytes and x_scale.size == y_scale.size == 1 and max(weight_scale.ndim, operation.rank(7)) <= 1
 
 
-def _spell_product(operation: Operation) -> None:
+def _spell_gemm(operation: Operation) -> None:
     node, is_convolution = operation.node, operation.op_type == "QLinearConv"
     operands = (node.inputs[index] for index in (0, 3, 2, 5))
     sums = apply(node, "ConvInteger" if is_convolution else "MatMulInteger", *operands, **operation.attributes())

@@ -34,8 +34,8 @@ def _in_float32(operation: Operation, rewrite: Callable[[Operation], ir.Value | 
             return array.astype(FLOAT32)
         return apply(node, "Cast", operation.value(index), to=int(ir.DataType.FLOAT))
 
-    twin = insert(node, node.op_type, list(map(widened, operation.indices)), **operation.attributes())
-    result = rewrite(Operation(twin))
+    widened_node = insert(node, node.op_type, list(map(widened, operation.indices)), **operation.attributes())
+    result = rewrite(Operation(widened_node))
     return result and apply(node, "Cast", result, to=int(ir.DataType.from_numpy(operation.dtype())))
 
 
@@ -60,12 +60,12 @@ def _gemm(operation: Operation) -> ir.Value | None:
     return result
 
 
-def _product_with_vector(operation: Operation) -> ir.Value | None:
+def _matmul_with_vector(operation: Operation) -> ir.Value | None:
     node, (a, b) = operation.node, operation.node.inputs
     if operation.rank(1) == 1:
         column = apply(node, "Unsqueeze", b, np.array([1]))
-        product = insert(node, "MatMul", [a, column])
-        result = _product_with_vector(Operation(product)) or product.outputs[0]
+        matmul = insert(node, "MatMul", [a, column])
+        result = _matmul_with_vector(Operation(matmul)) or matmul.outputs[0]
         return apply(node, "Squeeze", result, np.array([-1]))
     if operation.rank(0) == 1:
         row = apply(node, "Unsqueeze", a, np.array([0]))
@@ -129,6 +129,6 @@ _REWRITES: dict[str, Callable[[Operation], ir.Value | None]] = {
     "BatchNormalization": _batch_normalization,
     "CastLike": _cast_like,
     "Gemm": _gemm,
-    "MatMul": _product_with_vector,
+    "MatMul": _matmul_with_vector,
     **dict.fromkeys(("Conv", "ConvInteger", "ConvTranspose", "MaxPool", "AveragePool"), _as_two_dimensional),
 }

@@ -4,7 +4,6 @@ It infers shapes as it goes, because each folded value can make the next shape e
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
@@ -21,21 +20,16 @@ _ALLOWED_GROWTH = 1 << 18  # Elements that a result may have beyond its inputs'.
 _LARGEST_JOINED = 1 << 24  # Of a result larger than each input. Otherwise a chain of Concats could double without end.
 # Their sizes are not known beforehand, but no result is more than a few times its input.
 _SIZED_BY_DATA = ("NonZero", "Unique", "Compress")
+# In the main graph's meta: the bytes that folding may still make. What is past it is computed in each call.
+_BUDGET = "folding budget"
 _SPARE_BYTES = 1 << 28
 _BYTES_PER_WEIGHT_BYTE = 16  # Enough to unpack, scale and transpose every quantised weight.
 
 
-@dataclass
-class _Budget:
-    """The bytes that folding may still make, over the whole model. What is past it is computed in each call."""
-
-    left: int
-
-
 def fold_constants(graph: ir.Graph) -> None:
-    if "folding budget" not in graph.meta:
-        graph.meta["folding budget"] = _Budget(_SPARE_BYTES + _BYTES_PER_WEIGHT_BYTE * _weight_bytes(graph))
-    _fold(graph, graph.meta["folding budget"])
+    if _BUDGET not in graph.meta:
+        graph.meta[_BUDGET] = _SPARE_BYTES + _BYTES_PER_WEIGHT_BYTE * _weight_bytes(graph)
+    _fold(graph, graph)
 
 
 def _weight_bytes(graph: ir.Graph) -> int:
@@ -43,7 +37,7 @@ def _weight_bytes(graph: ir.Graph) -> int:
     return sum(value.const_value.nbytes for value in used if value.const_value is not None)
 
 
-def _fold(graph: ir.Graph, budget: _Budget) -> None:
+def _fold(graph: ir.Graph, main: ir.Graph) -> None:
     for node in graph:
         if node.op_type == "If" and (condition := scalar(node.inputs[0])) is not None:
             _inline(graph, node, subgraphs(node)["then_branch" if condition else "else_branch"])
@@ -54,11 +48,11 @@ def _fold(graph: ir.Graph, budget: _Budget) -> None:
         infer_node(node)
         if bodies := subgraphs(node):
             for body in bodies.values():
-                _fold(body, budget)
+                _fold(body, main)
             infer_node(node)
         elif is_port(node):
             continue
-        elif (arrays := _from_sizes(node) or _evaluate(node, budget)) is not None:
+        elif (arrays := _from_sizes(node) or _evaluate(node, main)) is not None:
             replace(node, *(new_constant(array, value.name) for array, value in zip(arrays, node.outputs, strict=True)))
         elif _changes_nothing(operation := Operation(node)):
             replace(node, operation.value(0))
@@ -86,7 +80,7 @@ def _from_sizes(node: ir.Node) -> list[np.ndarray] | None:
     return arrays
 
 
-def _evaluate(node: ir.Node, budget: _Budget) -> list[np.ndarray] | None:
+def _evaluate(node: ir.Node, main: ir.Graph) -> list[np.ndarray] | None:
     if numpy_ops.is_random(node) or any(value is not None and value.const_value is None for value in node.inputs):
         return None
     if node.meta.get(UNFOLDED):
@@ -103,7 +97,7 @@ def _evaluate(node: ir.Node, budget: _Budget) -> list[np.ndarray] | None:
         given = [array.size for array in inputs if array is not None]
         if made > sum(given) + _ALLOWED_GROWTH or made > max([_LARGEST_JOINED, *given]):
             return None
-        if nbytes > budget.left or budget.left < 0:
+        if nbytes > main.meta[_BUDGET]:
             return None
     try:
         results = numpy_ops.bind(node)(*inputs)
@@ -113,9 +107,9 @@ def _evaluate(node: ir.Node, budget: _Budget) -> list[np.ndarray] | None:
     if not numeric:
         return None
     if node.op_type != "Constant":
-        budget.left -= sum(result.nbytes for result in results)
+        main.meta[_BUDGET] -= sum(result.nbytes for result in results)
     else:  # Weights, as some exporters store them.
-        budget.left += _BYTES_PER_WEIGHT_BYTE * results[0].nbytes
+        main.meta[_BUDGET] += _BYTES_PER_WEIGHT_BYTE * results[0].nbytes
     return list(results)
 
 

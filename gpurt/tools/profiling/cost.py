@@ -1,6 +1,7 @@
 """The least work that a step must do, from its shapes: arithmetic, and bytes to and from memory.
 
-Only products count as arithmetic, with a multiply-add as two operations. Every other op is bound by memory.
+Only GEMMs and convolutions count as arithmetic, with a multiply-add as two operations.
+Every other op is bound by memory.
 """
 
 import math
@@ -138,7 +139,7 @@ def _multiply_adds(operation: Operation, inputs: Sequence[Shape], output: Shape)
             return math.prod(inputs[0][:2]) * (math.prod(inputs[1]) + math.prod(inputs[2]))
         case "Attention":
             return _attention(operation, inputs, output)
-        case "Einsum" if len(inputs) == 2:  # With more, it depends on the order of the products.
+        case "Einsum" if len(inputs) == 2:  # With more, it depends on the order of the contractions.
             return _einsum(operation, inputs)
     return 0
 

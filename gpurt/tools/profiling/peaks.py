@@ -1,6 +1,6 @@
 """A machine's two ceilings, measured on the spot."""
 
-import time
+import timeit
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +16,7 @@ COPY_BYTES = 256 << 20  # More than a cache holds.
 MATRIX_SIDE = 1024
 _TRIES = 5
 _LONG_ENOUGH_MS = 1.0  # For the cost of a launch not to count.
-_MOST_TURNS = 1 << 24
+_MOST_ITERATIONS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -50,12 +50,7 @@ def measure_peaks(gpu: Device | None, precisions: Collection[str]) -> Peaks:
 
 
 def _best_host_seconds(work: Callable[[], object]) -> float:
-    laps = []
-    for _ in range(_TRIES):
-        start = time.perf_counter()
-        work()
-        laps.append(time.perf_counter() - start)
-    return min(laps)
+    return min(timeit.repeat(work, number=1, repeat=_TRIES))
 
 
 def _host_bandwidth() -> float:
@@ -84,9 +79,9 @@ def _gpu_bandwidth(gpu: Device) -> float:
 
 
 def _gpu_arithmetic(gpu: Device, precision: str) -> float:
-    probes, turns = Probes(gpu), 1
-    while (
-        ms := _best_gpu_ms(gpu, partial(probes.compute, precision, turns))
-    ) < _LONG_ENOUGH_MS and turns < _MOST_TURNS:
-        turns *= 4
-    return probes.flops(precision, turns) / ms * 1e3
+    probes, iterations = Probes(gpu), 1
+    while (ms := _best_gpu_ms(gpu, partial(probes.compute, precision, iterations))) < _LONG_ENOUGH_MS:
+        if iterations >= _MOST_ITERATIONS:
+            break
+        iterations *= 4
+    return probes.flops(precision, iterations) / ms * 1e3

@@ -17,7 +17,7 @@ from gpurt.tools.profiling.timing import Work
 
 # A GPU that waited for Python's next launch would count the wait as that step's. So it idles while a batch is queued.
 _TASKS_PER_BATCH = 64  # Well within what the driver queues without blocking.
-_IDLE_TURNS_PER_LAUNCH = 30_000  # 120,000 cycles: 40 µs at 3 GHz.
+_IDLE_ITERATIONS_PER_LAUNCH = 30_000  # 120,000 cycles: 40 µs at 3 GHz.
 
 
 @dataclass(eq=False)
@@ -104,7 +104,7 @@ class Recorder(Observer):
         gpu.synchronize(stream)  # So that the host's clock and the GPU's meet at `origin`.
         start = self._now()
         origin.record(stream)
-        self._probes.idle(_IDLE_TURNS_PER_LAUNCH * sum(len(calls) for _, calls in tasks), stream)
+        self._probes.idle(_IDLE_ITERATIONS_PER_LAUNCH * sum(len(calls) for _, calls in tasks), stream)
         edges[0].record(stream)
         for pending, edge in zip(tasks, edges[1:], strict=True):
             self._queue(pending)

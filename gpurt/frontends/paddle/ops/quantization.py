@@ -1,6 +1,6 @@
-"""Simulated quantisation. As in Paddle's own kernels, levels are whole numbers kept in a float tensor.
+"""Fake quantisation. As in Paddle's own kernels, quantised values are whole numbers kept in a float tensor.
 
-A scale is the magnitude that the highest level stands for.
+A scale is the magnitude that the highest of them stands for.
 """
 
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ def _along(graph: Builder, scale: Value, x: Value, axis: int) -> Value:
     return graph.reshape(scale, [] if axis < 0 else [-1] + [1] * (rank(x) - axis - 1))
 
 
-def _levels(graph: Builder, x: Value, scale: Value, highest: int, round_type: int) -> Value:
+def _quantize(graph: Builder, x: Value, scale: Value, highest: int, round_type: int) -> Value:
     scale = graph.cast(scale, dtype_of(x))
     # An unused channel has a scale of zero.
     usable = graph.op("Where", graph.op("Greater", scale, 1e-30), scale, 1e-6)
@@ -38,14 +38,14 @@ def _levels(graph: Builder, x: Value, scale: Value, highest: int, round_type: in
     return round_half_away(graph, graph.multiply(clipped, steps))
 
 
-def _restore(graph: Builder, levels: Value, scale: Value, highest: float) -> Value:
+def _restore(graph: Builder, quantized: Value, scale: Value, highest: float) -> Value:
     graph.main.meta[FAKE_QUANTIZED] = True
-    return graph.multiply(graph.cast(levels, dtype_of(scale)), graph.divide(scale, highest))
+    return graph.multiply(graph.cast(quantized, dtype_of(scale)), graph.divide(scale, highest))
 
 
 def _simulate(graph: Builder, x: Value, scale: Value, bits: int, round_type: int, site: Site) -> Value:
-    levels = _levels(graph, x, scale, _highest(bits), round_type)
-    return _restore(graph, levels, scale, _highest(bits)) if "dequantize" in site.operation.type else levels
+    quantized = _quantize(graph, x, scale, _highest(bits), round_type)
+    return _restore(graph, quantized, scale, _highest(bits)) if "dequantize" in site.operation.type else quantized
 
 
 def _require_inference(is_test: bool) -> None:
@@ -80,7 +80,7 @@ def linear_quantization(
     if site.operation.type == "dequantize_linear":
         return _restore(graph, x, scale, highest)
     _require_inference(is_test)
-    return _levels(graph, x, scale, highest, round_type)
+    return _quantize(graph, x, scale, highest, round_type)
 
 
 @lowering("desc:fake_quantize_abs_max fake_quantize_dequantize_abs_max", results="Out OutScale")
