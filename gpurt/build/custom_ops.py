@@ -14,6 +14,7 @@ from gpurt.graph.shape_rules import RULES
 from gpurt.kernels_cuda.elementwise.custom import launch_statements
 from gpurt.kernels_cuda.launch.launcher import launcher
 from gpurt.numpy_ops.registry import replace_op
+from gpurt.runtime.custom_calls import call_custom
 from gpurt.support.errors import Error
 
 
@@ -60,14 +61,13 @@ class Definition:
     def register(self) -> None:
         def checked(*arrays: Any, **attributes: Any) -> tuple[np.ndarray, ...]:
             """Kernels trust the rule, so the function is held to it."""
-            returned = self.function(*[each if each is None else _read_only(each) for each in arrays], **attributes)
-            results = [np.asarray(each) for each in (returned if isinstance(returned, tuple) else [returned])]
+            results = call_custom(self.function, *arrays, **attributes)
             promised = self.results(
                 [each if each is None else Operand(each.shape, each.dtype) for each in arrays], attributes
             )
             if (given := [Operand(each.shape, each.dtype) for each in results]) != promised:
                 raise Error(f"The op {self.name!r} gave {given}, but its shape rule says {promised}. Make them agree.")
-            return tuple(results)
+            return results
 
         checked.__signature__ = self.signature  # type: ignore[attr-defined]
         replace_op(self.op_type, checked)
@@ -112,11 +112,10 @@ def _as_result(found: Any, usual_type: np.dtype) -> Operand:
     return Operand(tuple(size if isinstance(size, Expression) else size.__index__() for size in shape), np.dtype(dtype))
 
 
-def _read_only(array: np.ndarray) -> np.ndarray:
-    view = array.view()
-    view.flags.writeable = False
-    return view
+def definitions() -> dict[str, Definition]:
+    """By the op type that their nodes have."""
+    return {definition.op_type: definition for definition in _DEFINITIONS.values()}
 
 
 def op_types() -> frozenset[str]:
-    return frozenset(definition.op_type for definition in _DEFINITIONS.values())
+    return frozenset(definitions())

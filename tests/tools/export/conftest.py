@@ -51,3 +51,17 @@ def only_numpy(tmp_path):
     for path in Path(np.__file__).parents[1].glob("numpy*"):
         (site / path.name).symlink_to(path)
     return site
+
+
+@pytest.fixture
+def on_gpu(exported, cuda, emulated, request):
+    """The package has its own copy of the device seam, so the emulator's compiler goes into that."""
+
+    def export(path, precision="fp32"):
+        package = exported(path, "cuda", precision)
+        if emulated:
+            compiler = importlib.import_module(f"{package.__name__}.device.compiler")
+            compiler.compile_kernels = request.getfixturevalue("emulator")._compile
+        return package
+
+    return export

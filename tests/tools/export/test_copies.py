@@ -17,6 +17,7 @@ FAMILIES = {OPERATORS[name].function.__module__ for name in numpy_ops.op_names()
 FOR_CPU = [
     *FAMILIES,
     "gpurt.graph.shapes.numbers",
+    "gpurt.runtime.custom_calls",
     "gpurt.runtime.exported.predictor",
     "gpurt.runtime.exported.weights",
 ]

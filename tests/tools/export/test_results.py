@@ -34,20 +34,6 @@ def test_cpu(name, exported, tmp_path):
     check(exported(path), CASES[name], path, builder)
 
 
-@pytest.fixture
-def on_gpu(exported, cuda, emulated, request):
-    """The package has its own copy of the device seam, so the emulator's compiler goes into that."""
-
-    def export(path, precision="fp32"):
-        package = exported(path, "cuda", precision)
-        if emulated:
-            compiler = importlib.import_module(f"{package.__name__}.device.compiler")
-            compiler.compile_kernels = request.getfixturevalue("emulator")._compile
-        return package
-
-    return export
-
-
 @pytest.mark.parametrize("name", list(CASES) if EVERYTHING else ON_GPU)
 def test_cuda(name, on_gpu, tmp_path):
     case = CASES[name]

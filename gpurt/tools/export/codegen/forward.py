@@ -98,7 +98,12 @@ class Forward:
         if len(node.outputs) != 1:
             arguments.append(f"outputs={len(node.outputs)}")
         results = ", ".join(map(self._define, node.outputs))
-        return [*lines, f"{results} = ops.{function}({', '.join(arguments)})"]
+        lines.append(f"{results} = {function}({', '.join(arguments)})")
+        for value in node.outputs if node.op_type in self._operators.custom else ():
+            if facts(value).shape is not None:
+                name, promised = node.op_type.removeprefix("custom::"), literal(type_and_shape(value))
+                lines.append(f"custom_ops.check_result({name!r}, {self._name(value)}, *{promised})")
+        return lines
 
     def _body(self, name: str, body: Body, lines: list[str]) -> str:
         lines += self.function(name, body.plan, captured=len(body.captured))

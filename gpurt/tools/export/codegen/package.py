@@ -54,7 +54,7 @@ from .support.specs import Spec
 
 def load():
     w = map_weights(Path(__file__).with_name("weights.bin"), weights.NBYTES, weights.CHECKSUM, weights.TABLE)
-    return {state}
+{custom_ops}    return {state}
 '''
 _MODULES = ("gpurt.graph.shapes.numbers", "gpurt.runtime.exported.predictor", "gpurt.runtime.exported.weights")
 
@@ -89,21 +89,24 @@ def package_files(
     """With no target, the plan is for the CPU."""
     for_gpu = target is not None
     weights = Weights()
-    segments, operators = Segments(weights), Operators()
+    segments, operators = Segments(weights), Operators(weights)
     forward = Forward(weights, segments, operators).function("forward", plan, ["w", "gpu"] if for_gpu else ["w"])
     with_ml_dtypes = element_types.needs_ml_dtypes(graph)
+    has_custom_ops = bool(operators.custom)
     model = _MODEL.format(
         ml_dtypes="import ml_dtypes  # It teaches NumPy the names of its types.\n" * with_ml_dtypes,
-        modules="launches, ops, weights" if for_gpu else "ops, weights",
+        modules="custom_ops, " * has_custom_ops + "launches, " * for_gpu + "ops, weights",
+        custom_ops="    custom_ops.define(w)\n" * has_custom_ops,
         signature=_signature(inputs, outputs, graph),
         forward="\n".join(forward),
         state="w, launches.open_gpu(w)" if for_gpu else "(w,)",
     )
-    sources = {"__init__.py": _INIT, "model.py": model, "ops.py": operators.source(), "weights.py": weights.source()}
+    sources = {"__init__.py": _INIT, "model.py": model, "weights.py": weights.source(), **operators.files()}
     if target is not None:
         sources |= segments.files(target)
     copies = copies_of([*_MODULES, *operators.modules, *["gpurt.runtime.exported.gpu"] * for_gpu])
     dependencies = ["numpy>=2.0", *["ml-dtypes>=0.5"] * with_ml_dtypes, *["platformdirs>=4"] * for_gpu]
+    dependencies += sorted(operators.user_code.requirements)
     project = _PROJECT.format(name=name, dependencies=dependencies, extras=_CUDA_EXTRAS * for_gpu)
     files: Files = {f"{name}/{path}": [text.encode()] for path, text in sources.items()}
     files |= {f"{name}/{path}": [content] for path, content in copies.items()}
