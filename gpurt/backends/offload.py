@@ -10,9 +10,9 @@ import onnx_ir as ir
 from gpurt.graph.dims import divides
 from gpurt.graph.edit import is_port, readers
 from gpurt.graph.facts import facts
-from gpurt.graph.shape_rules import ELEMENTWISE
 from gpurt.kernels_cuda.elementwise.elementwise import copy
 from gpurt.kernels_cuda.launch.site import Scope, new_tensor
+from gpurt.numpy_ops import ELEMENTWISE
 from gpurt.plan.arena import ALIGNMENT
 from gpurt.plan.steps import Engine, EngineCall
 from gpurt.plan.tensors import Tensor

@@ -24,8 +24,8 @@ class Subgraph:
 
 
 class Operator:
-    def __init__(self, name: str, function: Callable[..., Any], *, random: bool = False) -> None:
-        self.name, self.function, self.random = name, function, random
+    def __init__(self, name: str, function: Callable[..., Any], *, random: bool = False, cuda: str = "") -> None:
+        self.name, self.function, self.random, self.cuda = name, function, random, cuda
         parameters = inspect.signature(function).parameters.values()
         inputs = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
         self.required_inputs = sum(each.default is each.empty for each in inputs)
@@ -58,19 +58,22 @@ class Operator:
 OPERATORS: dict[str, Operator] = {}
 
 
-def op(name: str, *, random: bool = False) -> Callable[[Function], Function]:
+def op(name: str, *, random: bool = False, cuda: str = "") -> Callable[[Function], Function]:
     """Register a function as the ONNX op `name`, with the semantics of opset 23 and later.
 
     The signature is the schema. Positional parameters are inputs, and keyword-only ones are attributes; a `Literal`
     annotation lists an attribute's values. The keyword `outputs` receives the node's number of outputs.
     The function returns an array, a list (a sequence), or a tuple of those. It never writes to its inputs,
     and may return views of them.
+
+    `cuda` makes it an elementwise op of floats that a GPU runs too. It is a C++ expression for one element, in which
+    {0} is the first input and {alpha} is the attribute of that name. The inputs broadcast.
     """
 
     def register(function: Function) -> Function:
         if name in OPERATORS:
             raise ValueError(f"the op {name} is registered twice")
-        OPERATORS[name] = Operator(name, function, random=random)
+        OPERATORS[name] = Operator(name, function, random=random, cuda=cuda)
         return function
 
     return register

@@ -2,7 +2,7 @@
 
 
 class Error(Exception):
-    """A fault that the user can mend. The message says what was expected, what was found and what to do."""
+    """A fault that the user can fix. The message says what was expected, what was found and what to do."""
 
 
 class MissingAttributeError(Error, AttributeError):

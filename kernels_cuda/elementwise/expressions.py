@@ -1,4 +1,7 @@
-"""Each elementwise op as a C++ expression. Only numbers and our own variable names ever enter one."""
+"""Each elementwise op as a C++ expression. Only numbers and our own variable names ever enter one.
+
+An op of floats may instead give its expression beside its NumPy function, as `@op(cuda=...)`.
+"""
 
 import functools
 import math
@@ -12,6 +15,7 @@ from gpurt.graph.facts import BFLOAT16, FLOAT16, FLOATS, INEXACT, Operation
 from gpurt.graph.shape_rules import QUANTIZING
 from gpurt.kernels_cuda.elementwise.formula import compute_type
 from gpurt.kernels_cuda.launch.launcher import C_TYPES, literal
+from gpurt.numpy_ops.registry import OPERATORS
 
 Terms = list[str | None]  # One for each input; None where an optional one is absent.
 
@@ -22,16 +26,17 @@ class _Expression:
     floats_only: bool = False
 
 
-def _template(text: str, *, floats_only: bool = False, **defaults: float) -> _Expression:
+def _template(text: str, *, floats_only: bool = False) -> _Expression:
     def render(operation: Operation, terms: Terms) -> str:
-        attributes = {name: literal(float(operation.attribute(name, value))) for name, value in defaults.items()}
+        parameters = OPERATORS[operation.op_type].attributes.values()
+        attributes = {each.name: literal(float(operation.attribute(each.name, each.default))) for each in parameters}
         return text.format(*terms, **attributes)
 
     return _Expression(render, floats_only)
 
 
-def _float(text: str, **defaults: float) -> _Expression:
-    return _template(text, floats_only=True, **defaults)
+def _float(text: str) -> _Expression:
+    return _template(text, floats_only=True)
 
 
 def _folded(text: str) -> _Expression:
@@ -110,8 +115,6 @@ _FUNCTIONS = {
     **{name: f"{name.lower()}f" for name in ("Exp", "Log", "Sqrt", "Erf", "Floor", "Ceil", "Sin", "Cos", "Tan")},
     **{name: f"{name.lower()}f" for name in ("Tanh", "Sinh", "Cosh", "Asin", "Acos", "Atan")},
     "Round": "rintf",
-    "Sigmoid": "scalar::sigmoid",
-    "Softplus": "scalar::softplus",
 }
 _OPERATORS = {
     "Add": "+",
@@ -130,26 +133,21 @@ _OPERATORS = {
     "BitwiseXor": "^",
 }
 EXPRESSIONS: dict[str, _Expression] = {
+    **{name: _float(operator.cuda) for name, operator in OPERATORS.items() if operator.cuda},
     **{name: _float(function + "({0})") for name, function in _FUNCTIONS.items()},
     **{name: _template(f"{{0}} {operator} {{1}}") for name, operator in _OPERATORS.items()},
     "Abs": _template("{0} <= 0 ? 0 - {0} : {0}"),
     "BitwiseNot": _template("~{0}"),
     "Cast": _Expression(_cast),
-    "Celu": _float("{0} > 0 ? {0} : {alpha} * expm1f({0} / {alpha})", alpha=1),
     "Clip": _Expression(_clip),
     "DequantizeLinear": _Expression(_dequantize),
     "Div": _Expression(_divide),
-    "Elu": _float("{0} > 0 ? {0} : {alpha} * expm1f({0})", alpha=1),
     "Gelu": _Expression(_gelu, floats_only=True),
-    "HardSigmoid": _float("scalar::saturate({alpha} * {0} + {beta})", alpha=0.2, beta=0.5),
-    "HardSwish": _float("{0} * scalar::saturate({0} * (1.0f / 6) + 0.5f)"),
     "IsInf": _Expression(_is_infinite),
     "IsNaN": _template("{0} != {0}"),
-    "LeakyRelu": _float("{0} < 0 ? {alpha} * {0} : {0}", alpha=0.01),
     "Max": _folded("scalar::larger({}, {})"),
     "Mean": _Expression(lambda _, terms: f"({' + '.join(map(str, terms))}) / {len(terms)}", floats_only=True),
     "Min": _folded("scalar::smaller({}, {})"),
-    "Mish": _float("{0} * tanhf(scalar::softplus({0}))"),
     "Mod": _Expression(_modulo),
     "Neg": _template("-{0}"),
     "Not": _template("!{0}"),
@@ -158,12 +156,8 @@ EXPRESSIONS: dict[str, _Expression] = {
     "QuantizeLinear": _Expression(_quantize, floats_only=True),
     "Reciprocal": _float("1.0f / {0}"),
     "Relu": _Expression(_relu),
-    "Selu": _float("{gamma} * ({0} > 0 ? {0} : {alpha} * expm1f({0}))", alpha=1.6732631921768188, gamma=1.050701022148),
     "Sign": _template("scalar::sign({0})"),
-    "Softsign": _float("{0} / (1.0f + fabsf({0}))"),
     "Sum": _folded("{} + {}"),
-    "Swish": _float("{0} * scalar::sigmoid({alpha} * {0})", alpha=1),
-    "ThresholdedRelu": _float("{0} > {alpha} ? {0} : 0.0f", alpha=1),
     "Where": _template("{0} ? {1} : {2}"),
 }
 

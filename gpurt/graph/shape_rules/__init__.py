@@ -12,8 +12,7 @@ from gpurt.graph.shape_rules import (  # noqa: F401
     spatial,
     spectra,
 )
-from gpurt.graph.shape_rules.elementwise import ELEMENTWISE
 from gpurt.graph.shape_rules.quantization import QUANTIZING
 from gpurt.graph.shape_rules.registry import RULES
 
-__all__ = ["ELEMENTWISE", "QUANTIZING", "RULES"]
+__all__ = ["QUANTIZING", "RULES"]

@@ -7,15 +7,13 @@ from gpurt.graph.facts import BOOL, Facts, Operation
 from gpurt.graph.shape_rules.registry import broadcast_shapes, require_broadcast, require_shape, result, rule
 
 _ARITHMETIC = """
-    Abs Acos Acosh Add Asin Asinh Atan Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Celu Clip Cos Cosh Div
-    Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Max Mean Min Mish Mod Mul Neg Pow PRelu Reciprocal Relu
-    Round Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu
+    Abs Acos Acosh Add Asin Asinh Atan Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Clip Cos Cosh Div Erf Exp
+    Floor Gelu Log Max Mean Min Mod Mul Neg Pow PRelu Reciprocal Relu Round Sign Sin Sinh Sqrt Sub Sum Tan Tanh
 """.split()  # noqa: SIM905
 _PREDICATES = "And Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Not Or Xor".split()  # noqa: SIM905
-ELEMENTWISE = frozenset([*_ARITHMETIC, *_PREDICATES, "Cast", "Where"])
 
 
-@rule(*ELEMENTWISE)
+@rule(*_ARITHMETIC, *_PREDICATES, "Cast", "Where")
 def elementwise(operation: Operation) -> Facts:
     shape = broadcast_shapes(operation, [operation.shape(index) for index in operation.indices])
     match operation.op_type:

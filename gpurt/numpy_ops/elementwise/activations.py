@@ -19,13 +19,13 @@ def _logistic(numerator: np.ndarray | float, x: np.ndarray, slope: float, out: n
     np.divide(numerator, out, out=out)
 
 
-@op("Sigmoid")
+@op("Sigmoid", cuda="scalar::sigmoid({0})")
 @widened
 def sigmoid(x: np.ndarray) -> np.ndarray:
     return map_blocks(lambda block, out: _logistic(1, block, 1, out), x)
 
 
-@op("Swish")
+@op("Swish", cuda="{0} * scalar::sigmoid({alpha} * {0})")
 @widened
 def swish(x: np.ndarray, *, alpha: float = 1.0) -> np.ndarray:
     return map_blocks(lambda block, out: _logistic(block, block, alpha, out), x)
@@ -37,31 +37,31 @@ def _ramp(x: np.ndarray, alpha: float, beta: float, out: np.ndarray) -> np.ndarr
     return out.clip(0, 1, out=out)
 
 
-@op("HardSigmoid")
+@op("HardSigmoid", cuda="scalar::saturate({alpha} * {0} + {beta})")
 @widened
 def hard_sigmoid(x: np.ndarray, *, alpha: float = 0.2, beta: float = 0.5) -> np.ndarray:
     return map_blocks(lambda block, out: _ramp(block, alpha, beta, out), x)
 
 
-@op("HardSwish")
+@op("HardSwish", cuda="{0} * scalar::saturate({0} * (1.0f / 6) + 0.5f)")
 @widened
 def hard_swish(x: np.ndarray) -> np.ndarray:
     return map_blocks(lambda block, out: np.multiply(block, _ramp(block, 1 / 6, 0.5, out), out=out), x)
 
 
-@op("Softplus")
+@op("Softplus", cuda="scalar::softplus({0})")
 @widened
 def softplus(x: np.ndarray) -> np.ndarray:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
-@op("Softsign")
+@op("Softsign", cuda="{0} / (1.0f + fabsf({0}))")
 @widened
 def softsign(x: np.ndarray) -> np.ndarray:
     return x / (1 + np.abs(x))
 
 
-@op("Mish")
+@op("Mish", cuda="{0} * tanhf(scalar::softplus({0}))")
 @widened
 def mish(x: np.ndarray) -> np.ndarray:
     return map_blocks(lambda block, out: np.multiply(block, np.tanh(softplus(block)), out=out), x)

@@ -5,8 +5,8 @@ import onnx_ir as ir
 
 from gpurt.graph.edit import apply, insert, only_user, producer, readers, redirect, walk
 from gpurt.graph.facts import INEXACT, Operation, constant, facts
-from gpurt.graph.shape_rules import ELEMENTWISE
 from gpurt.graph.shapes.inference import has_exact_shapes
+from gpurt.numpy_ops import ELEMENTWISE
 from gpurt.passes.precision.lower_precision import DEQUANTIZED, NEEDS_FLOAT32
 
 

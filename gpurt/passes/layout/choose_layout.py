@@ -4,7 +4,8 @@ import onnx_ir as ir
 
 from gpurt.graph.edit import is_port, producer, readers, walk
 from gpurt.graph.facts import FLOATS, facts
-from gpurt.graph.shape_rules import ELEMENTWISE, QUANTIZING
+from gpurt.graph.shape_rules import QUANTIZING
+from gpurt.numpy_ops import ELEMENTWISE
 
 _WINDOWED = {"Conv", "ConvInteger", "ConvTranspose", "MaxPool", "AveragePool"}
 # These work in either layout, so they take that of their neighbours.

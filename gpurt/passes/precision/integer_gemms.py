@@ -10,8 +10,8 @@ from gpurt import numpy_ops
 from gpurt.graph.edit import apply, insert, only_user, other_input, producer, readers, replace, scalar, walk
 from gpurt.graph.facts import BYTES, FLOAT32, FLOATS, INEXACT, Operation, constant
 from gpurt.graph.quantization import INTEGER_GEMMS, VIEWS, dequantizer, to_signed_bytes
-from gpurt.graph.shape_rules import ELEMENTWISE
 from gpurt.graph.shapes.inference import has_exact_shapes
+from gpurt.numpy_ops import ELEMENTWISE
 from gpurt.passes.precision.lower_precision import DEQUANTIZED
 from gpurt.passes.simplify.fold_constants import UNFOLDED, fold_constants
 

@@ -5,6 +5,7 @@ cannot hold. A cast beside an elementwise op or a GEMM costs nothing, as it is f
 """
 
 from collections.abc import Callable, Container
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -78,6 +79,8 @@ class _Lowering:
                 self._continue_in_half(results[0], rounds=False)
             elif node.op_type in _NORMS and results and not self._is_kept(node) and self._all_fit([*data.values()]):
                 self._continue_in_half(results[0])
+        for value in self._lowered:
+            value.meta["facts"] = replace(facts(value), dtype=self._half_type)
 
     def _runs_in_half(self, node: ir.Node, data: list[ir.Value]) -> bool:
         if not data or is_port(node) or not has_exact_shapes(node) or not self._all_fit(data):

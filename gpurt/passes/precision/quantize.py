@@ -14,8 +14,8 @@ import onnx_ir as ir
 from gpurt.graph.edit import apply, new_constant, only_user, other_input, producer, readers, redirect, walk
 from gpurt.graph.facts import FLOAT32, Operation, constant, facts
 from gpurt.graph.quantization import VIEWS, dequantizer
-from gpurt.graph.shape_rules import ELEMENTWISE
 from gpurt.graph.shapes.inference import has_exact_shapes, infer_node
+from gpurt.numpy_ops import ELEMENTWISE
 from gpurt.support.calibration_table import Calibration, LayerRange
 from gpurt.support.errors import Error
 

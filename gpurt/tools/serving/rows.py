@@ -14,9 +14,9 @@ from gpurt.graph.edit import subgraphs
 from gpurt.graph.facts import Operation, UnknownError, content, facts
 from gpurt.graph.geometry.einsum import einsum_labels
 from gpurt.graph.geometry.slices import slice_cuts
-from gpurt.graph.shape_rules.elementwise import ELEMENTWISE
 from gpurt.graph.shape_rules.reductions import REDUCTIONS, reduced_axes
 from gpurt.graph.shapes.inference import has_exact_shapes, infer
+from gpurt.numpy_ops import ELEMENTWISE
 from gpurt.support.errors import Error
 
 _RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")  # How their names start.
