@@ -8,7 +8,7 @@ import pytest
 import gpurt
 from gpurt.plan import report
 from tests.cases.table import all_cases
-from tests.comparison import assert_all_match, reference_session
+from tests.comparison import assert_all_match
 from tests.nvrtc import CAPABILITIES, assert_compiles
 
 CASES = [pytest.param(case, id=case.name) for case in all_cases()]
@@ -21,7 +21,7 @@ _compiled_everywhere = set()
 
 
 def check_sizes(case, path, builder, model):
-    reference = reference_session(path)
+    reference = case.reference(path)
     for sizes in case.sizes:
         feeds = builder.feeds(sizes)
         assert_all_match(model.run(feeds), reference.run(None, feeds), model.precision, f"at {sizes}")

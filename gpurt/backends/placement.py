@@ -23,7 +23,7 @@ class Where(Enum):
 
 def place_nodes(graph: ir.Graph) -> dict[ir.Node, tuple[Where, str]]:
     """The reason is empty unless the node is a fallback."""
-    is_loop_body = graph.meta.get("counts_turns", False)
+    is_loop_body = graph.meta.get("is_loop_body", False)
     on_host: set[ir.Value] = set(graph.inputs[:2] if is_loop_body else ())
     places: dict[ir.Node, tuple[Where, str]] = {}
     for node in graph:

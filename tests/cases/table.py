@@ -5,7 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from onnx.reference import ReferenceEvaluator
+
 from tests.cases.builder import Builder
+from tests.comparison import reference_session
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,10 @@ class Case:
     launches: int | None = None  # How many kernels it must take at its first precision, where fusion is the point.
     opset: int = 23
     experiments: str | None = None  # GPURT_EXPERIMENTS, for a case that is about one.
+    is_in_onnx_runtime: bool = True  # If it lacks the op, ONNX's own reference gives the expected values.
+
+    def reference(self, path):
+        return reference_session(path) if self.is_in_onnx_runtime else ReferenceEvaluator(str(path))
 
     def save(self, folder):
         """Gives the model's path, and the builder for its `feeds`."""

@@ -35,7 +35,7 @@ def test_outside_case(folder):
 
 def test_lowered_model_is_standard_onnx(recogniser):
     model = read_model(recogniser)
-    onnx.checker.check_model(ir.to_proto(model), full_check=True)
+    onnx.checker.check_model(ir.to_proto(model.model), full_check=True)
     assert {node.domain for node in model.graph.all_nodes()} == {""}
 
 

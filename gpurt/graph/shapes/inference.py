@@ -208,7 +208,7 @@ def _infer_control_flow(operation: Operation) -> None:
 def _infer_loop(operation: Operation, body: ir.Graph) -> None:
     """A carried value keeps only those fixed sizes that a turn of the body leaves as they were."""
     counter, condition, *carried = body.inputs
-    body.meta["counts_turns"] = True
+    body.meta["is_loop_body"] = True
     declare(counter, Facts(INT64, ()))
     declare(condition, Facts(BOOL))
     for index, value in enumerate(carried, 2):
