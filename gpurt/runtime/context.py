@@ -15,11 +15,11 @@ from gpurt.plan.steps import Segment
 from gpurt.plan.symbols import Sizes
 from gpurt.plan.tensors import Lifetime
 from gpurt.runtime.binding import Binder
+from gpurt.runtime.branches import Lanes
 from gpurt.runtime.core.binding import Binding
 from gpurt.runtime.core.context import CoreContext
 from gpurt.runtime.core.memory import Arena
 from gpurt.runtime.engines import EngineBinding
-from gpurt.runtime.lanes import Lanes
 from gpurt.runtime.loaded import LoadedPlan
 from gpurt.runtime.observer import Observer, run_observed
 from gpurt.runtime.replay import Replay
