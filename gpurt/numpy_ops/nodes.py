@@ -55,20 +55,23 @@ def unsupported(node: ir.Node) -> str | None:
     if operator is None:
         return f"{name} is not implemented"
     for key, attribute in node.attributes.items():
-        parameter = operator.attributes.get(key)
+        parameter = operator.schema.attributes.get(key)
         if parameter is None:
             return f"{name} does not take the attribute {key!r}"
         if get_origin(parameter.annotation) is Literal:
             choices, value = get_args(parameter.annotation), decode_attribute(attribute)
             if isinstance(value, np.ndarray) or value not in choices:
                 return f"{name} takes {key} = {' or '.join(map(repr, choices))}, not {value!r}"
-    for key, parameter in operator.attributes.items():
+    for key, parameter in operator.schema.attributes.items():
         if parameter.default is parameter.empty and key not in node.attributes:
             return f"{name} needs the attribute {key!r}"
-    if operator.most_inputs is not None and len(node.inputs) > operator.most_inputs:
-        return f"{name} takes at most {operator.most_inputs} inputs, not {len(node.inputs)}"
-    if sum(value is not None for value in node.inputs[: operator.required_inputs]) < operator.required_inputs:
-        return f"{name} needs its first {operator.required_inputs} inputs"
+    if operator.schema.most_inputs is not None and len(node.inputs) > operator.schema.most_inputs:
+        return f"{name} takes at most {operator.schema.most_inputs} inputs, not {len(node.inputs)}"
+    if (
+        sum(value is not None for value in node.inputs[: operator.schema.required_inputs])
+        < operator.schema.required_inputs
+    ):
+        return f"{name} needs its first {operator.schema.required_inputs} inputs"
     return None
 
 

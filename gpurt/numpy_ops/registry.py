@@ -1,5 +1,6 @@
 """The table of ops, and the one way to call them. Exported packages run on a copy of it."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,15 +18,16 @@ DATA_ERRORS = (ValueError, IndexError, TypeError, ArithmeticError, MemoryError) 
 
 @dataclass(frozen=True)
 class Subgraph:
-    """A graph attribute: the caller's way of running it, and its outputs, which a loop of no turns needs."""
+    """A graph attribute: the caller's way of running it, and its outputs, which a loop of no iterations needs."""
 
     run: Callable[..., Sequence[Any]]
     outputs: Sequence[TypeAndShape]
 
 
-class Operator:
-    def __init__(self, name: str, function: Callable[..., Any], *, random: bool = False, cuda: str = "") -> None:
-        self.name, self.function, self.random, self.cuda = name, function, random, cuda
+class Schema:
+    """What an op takes, as its function's signature says."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
         parameters = inspect.signature(function).parameters.values()
         inputs = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
         self.required_inputs = sum(each.default is each.empty for each in inputs)
@@ -33,9 +35,18 @@ class Operator:
         self.attributes = {each.name: each for each in parameters if each.kind is each.KEYWORD_ONLY}
         self.counts_outputs = self.attributes.pop("outputs", None) is not None
 
+
+class Operator:
+    def __init__(self, name: str, function: Callable[..., Any], *, random: bool = False, cuda: str = "") -> None:
+        self.name, self.function, self.random, self.cuda = name, function, random, cuda
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        return Schema(self.function)  # Reading every op's at import would slow an exported package's start.
+
     def run(self, outputs: int, attributes: Mapping[str, Any], *inputs: Any) -> tuple[Any, ...]:
         """The op's first `outputs` results. Overflow and invalid arithmetic give IEEE results without a warning."""
-        if self.counts_outputs:
+        if self.schema.counts_outputs:
             attributes = {**attributes, "outputs": outputs}
         with np.errstate(all="ignore"):
             result = self.function(*inputs, **attributes)

@@ -24,7 +24,7 @@ class Binder:
 
     def __init__(self, segment: Segment, preferred: Mapping[Symbol, int], branches: Branches | None = None) -> None:
         self.segment = segment
-        self.turns = branches.schedule if branches else ()
+        self.schedule = branches.schedule if branches else ()
         buffers = segment.buffers
         ends = [*segment.inputs.values(), *segment.outputs.values()]
         ends += [tensor for call in segment.engine_calls for tensor in call.tensors]

@@ -15,7 +15,7 @@ from gpurt.plan.steps import Segment
 from gpurt.plan.symbols import Sizes
 from gpurt.plan.tensors import Lifetime
 from gpurt.runtime.binding import Binder
-from gpurt.runtime.branches import Lanes
+from gpurt.runtime.branches import BranchRecorder
 from gpurt.runtime.core.binding import Binding
 from gpurt.runtime.core.context import CoreContext
 from gpurt.runtime.core.memory import Arena
@@ -44,8 +44,8 @@ class Context(CoreContext):
         self._last_use.record(self.stream)
         self._separates_buffers = environment.separates_buffers()
         self._in_arena: list[weakref.ref[DeviceValue]] = []
-        if any(binder.turns for binder in loaded.binders.values()):
-            self._lanes = Lanes(device, launcher)
+        if any(binder.schedule for binder in loaded.binders.values()):
+            self._branches = BranchRecorder(device, launcher)
 
     @property
     def nbytes(self) -> int:
@@ -82,7 +82,7 @@ class Context(CoreContext):
         elif binding.graph is None and isinstance(binding, EngineBinding):
             self._run_engines(binding)
         else:
-            self.launch(binding, partial(self._record_branches, binder, binding, sizes) if binder.turns else None)
+            self.launch(binding, partial(self._record_branches, binder, binding, sizes) if binder.schedule else None)
         results = [DeviceValue(place.address, place.shape, place.dtype, self.download) for place in binding.outputs]
         self._in_arena = list(map(weakref.ref, results))
         return results
@@ -126,7 +126,7 @@ class Context(CoreContext):
         return binder.bind(numbers, addresses, self._loaded.kernels[binder.segment])
 
     def _record_branches(self, binder: Binder, binding: Binding, sizes: Sizes, stream: int) -> None:
-        self._lanes.record(binder.turns, binding.launches, binder.runs(binder.numbers(sizes)), stream)
+        self._branches.record(binder.schedule, binding.launches, binder.runs(binder.numbers(sizes)), stream)
 
     def _run_engines(self, binding: EngineBinding) -> None:
         """An engine must have run at a size before it can be captured, so the graph is for later calls."""

@@ -136,10 +136,10 @@ def _prepare_control_flow(step: HostStep) -> _Run:
     bodies = {name: (Interpreter(body.plan), len(body.captured)) for name, body in step.bodies.items()}
 
     def run(inputs: list[Any], sizes: Sizes, context: Context | None) -> Sequence[Any]:
-        turns = itertools.count(1)
+        iterations = itertools.count(1)
 
         def run_body(interpreter: Interpreter, outer: list[Any], *arguments: Any) -> list[Any]:
-            if next(turns) > limits.MOST_TURNS:
+            if next(iterations) > limits.MOST_TURNS:
                 raise ValueError(f"it has not ended after {limits.MOST_TURNS:,} turns")
             return interpreter.run([*arguments, *outer], sizes, context)
 

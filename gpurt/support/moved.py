@@ -10,7 +10,6 @@ MOVED = {
     "gpurt.calibration": "gpurt.tools.calibration",
     "gpurt.calibration_table": "gpurt.support.calibration_table",
     "gpurt.errors": "gpurt.support.errors",
-    "gpurt.export": "gpurt.tools.export",
     "gpurt.specs": "gpurt.support.specs",
     "gpurt.transfers": "gpurt.runtime.transfers",
 }

@@ -28,7 +28,7 @@ class _Expression:
 
 def _template(text: str, *, floats_only: bool = False) -> _Expression:
     def render(operation: Operation, terms: Terms) -> str:
-        parameters = OPERATORS[operation.op_type].attributes.values()
+        parameters = OPERATORS[operation.op_type].schema.attributes.values()
         attributes = {each.name: literal(float(operation.attribute(each.name, each.default))) for each in parameters}
         return text.format(*terms, **attributes)
 

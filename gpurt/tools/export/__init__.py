@@ -46,15 +46,22 @@ def _declare_ranks(graph: ir.Graph, inferred: ir.Graph) -> None:
 
 
 def export_python(
-    source: str, folder: Path, device: str = "cpu", precision: str = "fp32", calibration: Path | None = None
+    source: str | Path,
+    folder: str | Path,
+    device: str = "cpu",
+    precision: str = "fp32",
+    calibration: str | Path | None = None,
 ) -> str:
-    """Gives the name to import. An earlier export in the folder is replaced only by a complete new one."""
+    """Writes a model as a Python package that runs without gpurt, and gives the name to import.
+
+    An earlier export in the folder is replaced only by a complete new one.
+    """
     settings = choose_settings(PORTABLE_TARGET if device == "cuda" else "cpu", precision, calibration=calibration)
     if device not in ("cpu", "cuda"):
         raise Error(f"A package is exported for the device cpu or cuda, but found {device!r}. Choose one of those.")
     if device == "cpu" and precision not in ("fp32", "int8"):
         raise Error(f"A package for the CPU computes in fp32, not {precision}. Add --device cuda, or drop --precision.")
-    codegen.check_replaceable(folder)
+    codegen.check_replaceable(folder := Path(folder))
     name = codegen.package_name(folder)
     lowered = lower(source, settings)
     plan = make_plan(lowered)
