@@ -9,7 +9,7 @@ from onnxruntime import quantization
 
 import gpurt
 from bench import pretrained, runners
-from gpurt.backends.onnx_runtime_quantized import make_gemms_exact
+from gpurt.backends.onnx_runtime_quantized import make_products_exact
 from gpurt.tools.profiling import timing
 
 SPEED_UP = 1.3
@@ -33,7 +33,7 @@ def table(*method):
 
 
 def in_onnx_runtime(path):
-    make_gemms_exact(model := ir.load(path), onnxruntime)  # Or some CPUs would lower the bar.
+    make_products_exact(model := ir.load(path), onnxruntime)  # Or some CPUs would lower the bar.
     session = onnxruntime.InferenceSession(ir.to_proto(model).SerializeToString(), providers=["CPUExecutionProvider"])
     return session.run(None, {"image": pictures()})[0]
 

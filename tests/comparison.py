@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
-from gpurt.backends.onnx_runtime_quantized import make_gemms_exact
+from gpurt.backends.onnx_runtime_quantized import make_products_exact
 
 # Of the largest expected magnitude.
 TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1e-2, "bf16": 6e-2}
@@ -29,7 +29,7 @@ def with_exact_products(model):
     if not re.search(rb"(MatMul|Conv)Integer|QLinear|QGemm|QAttention|DynamicQuantize", content):
         return model
     graph = ir.from_proto(onnx.load_from_string(content) if model is content else onnx.load(model, "protobuf"))
-    make_gemms_exact(graph, onnxruntime)
+    make_products_exact(graph, onnxruntime)
     return ir.to_proto(graph).SerializeToString()
 
 

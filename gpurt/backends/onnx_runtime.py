@@ -53,7 +53,7 @@ class OnnxRuntimeExecutor:
             self._require_cuda(has_cuda())
             providers = [(CUDA_PROVIDER, {"device_id": gpu.index, "use_tf32": 0})]
         else:
-            quantized.make_gemms_exact(model, runtime)
+            quantized.make_products_exact(model, runtime)
             _start_with_a_small_tensor(model.graph)
         if quantized.fusing_would_misread_scales(model):
             options.add_session_config_entry("session.disable_quant_qdq", "1")

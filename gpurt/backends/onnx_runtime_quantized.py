@@ -21,7 +21,7 @@ _WEIGHTS = {
 _GEMMS = ("Conv", "Gemm", "MatMul")
 
 
-def make_gemms_exact(model: ir.Model, runtime: Any) -> None:
+def make_products_exact(model: ir.Model, runtime: Any) -> None:
     """x86 without VNNI adds pairs of uint8 by int8 products in 16 bits, which saturate. uint8 weights avoid that.
 
     ONNX Runtime's `session.x64quantprecision` does the same, but only when its optimiser is on.

@@ -36,7 +36,7 @@ class PlaceType(IntEnum):
 
 
 class PrecisionType(IntEnum):
-    """What convolutions and GEMMs are computed in. `Int8` takes a model's own quantisation, or else `use_calib_mode`."""
+    """What layers are computed in. `Int8` takes a model's own quantisation, or else `use_calib_mode`."""
 
     Float32 = 0
     Int8 = 1

@@ -94,6 +94,6 @@ def test_replaced_weights_stay_only_if_still_read(build, still_read, monkeypatch
     monkeypatch.setattr(onnx_runtime_quantized, "_saturates", lambda runtime: True)
     g = Builder(21)
     model = ir.from_proto(g.model(build(g)))
-    onnx_runtime_quantized.make_gemms_exact(model, onnxruntime)
+    onnx_runtime_quantized.make_products_exact(model, onnxruntime)
     kept = [value.const_value.numpy() for value in model.graph.initializers.values()]
     assert [array.shape for array in kept if array.dtype == np.int8] == still_read
