@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from gpurt.support.errors import Error
 
-_OURS = "This is a bug in gpurt, not a fault of the model. Please report it, with this message and the model."
+_OURS = "This is a bug in gpurt. Please report it, with this message and the model."
 _THE_FILES = (
     "The model is probably malformed: export it again. If other runtimes run it, report this as a bug in gpurt."
 )
@@ -49,8 +49,8 @@ def attempting(task: str) -> Iterator[None]:
 
 
 def _node_in_hand(cause: Exception) -> ir.Node | None:
-    """The first node that the failed calls were working on. Reading it off the stack costs a pass nothing."""
-    for frame, _ in traceback.walk_tb(cause.__traceback__):
+    """The node that the innermost failed call was working on. Taking it from the stack costs a pass nothing."""
+    for frame, _ in reversed(list(traceback.walk_tb(cause.__traceback__))):
         for variable in (frame.f_locals.get("node"), *frame.f_locals.values()):
             if isinstance(variable, ir.Node):
                 return variable

@@ -33,8 +33,9 @@ from gpurt.passes.simplify.see_through_ranges import see_through_ranges
 NUMPY, KERNELS, TENSORRT, CALIBRATOR, ONNX, QUANTIZED_ONNX = Consumer
 GPU = KERNELS | TENSORRT
 BACKENDS = NUMPY | GPU
-OTHER_RUNTIMES = ONNX | QUANTIZED_ONNX
-ALL = BACKENDS | CALIBRATOR | OTHER_RUNTIMES
+OPTIMIZED = BACKENDS | QUANTIZED_ONNX
+CHECKED = OPTIMIZED | CALIBRATOR  # Plain ONNX goes on as it came, with any ops that gpurt lacks.
+ALL = CHECKED | ONNX
 
 
 def fusing(goal: Goal) -> bool:
@@ -45,51 +46,55 @@ def quantizing(goal: Goal) -> bool:
     return goal.calibration is not None
 
 
+def _sizes_are_advice(goal: Goal) -> bool:
+    return goal.sizes is DeclaredSizes.ADVICE
+
+
 def _for_tensorrt(goal: Goal) -> bool:
     return goal.consumer is TENSORRT
 
 
 # Rewrites leave behind the symbols and requirements of nodes that are gone, so shapes are inferred afresh.
-FINISH = (Pass(infer_shapes, BACKENDS | QUANTIZED_ONNX, sweeps=False), Pass(choose_layout, GPU, sweeps=False))
+FINISH = (Pass(infer_shapes, OPTIMIZED, sweeps=False), Pass(choose_layout, GPU, sweeps=False))
 
 PASSES = (
     # Check the graph, and settle its inputs' sizes.
     Pass(claim_custom_ops, BACKENDS | CALIBRATOR, sweeps=False),
-    Pass(check_form, ~ONNX, sweeps=False),
-    Pass(open_input_sizes, ALL, lambda goal: goal.sizes is DeclaredSizes.ADVICE, sweeps=False),
+    Pass(check_form, CHECKED, sweeps=False),
+    Pass(open_input_sizes, ALL, _sizes_are_advice, sweeps=False),
     # TensorRT itself takes sizes of one name to be equal.
     Pass(part_sizes, ~TENSORRT, lambda goal: goal.sizes is DeclaredSizes.LOOSE, sweeps=False),
-    Pass(normalize, ~ONNX),
-    Pass(check_ops, ~ONNX, sweeps=False),
+    Pass(normalize, CHECKED),
+    Pass(check_ops, CHECKED, sweeps=False),
     Pass(declare_inputs, ALL, sweeps=False),
     Pass(quantize.name_layers, CALIBRATOR, sweeps=False),
-    Pass(quantize.check_table, ~ONNX, quantizing, lambda goal: (goal.calibration,), sweeps=False),
+    Pass(quantize.check_table, CHECKED, quantizing, lambda goal: (goal.calibration,), sweeps=False),
     Pass(hold_quantized_weights, GPU | QUANTIZED_ONNX),
-    Pass(fold_constants, ~ONNX),
-    Pass(tie_sizes, ~ONNX),
-    Pass(narrow_inputs, ~ONNX),
+    Pass(fold_constants, CHECKED),
+    Pass(tie_sizes, CHECKED),
+    Pass(narrow_inputs, CHECKED),
     # Inputs are quantised while their layers still have the weights' names from the file.
     Pass(
         quantize.quantize_inputs,
-        ~ONNX,
+        CHECKED,
         quantizing,
         lambda goal: (goal.calibration, goal.keeps_fp32, _for_tensorrt(goal)),
     ),
     # Simplify.
     Pass(draw_in_kernels, KERNELS),
     Pass(spell_integer_ops, GPU),
-    Pass(decompose, BACKENDS | QUANTIZED_ONNX),
-    Pass(fold_constants, BACKENDS | QUANTIZED_ONNX, alias="fold_decomposed"),
+    Pass(decompose, OPTIMIZED),
+    Pass(fold_constants, OPTIMIZED, alias="fold_decomposed"),
     # Fuse. Other runtimes do most of that for themselves, and take only some forms of Attention.
-    Pass(merge_duplicates, BACKENDS | QUANTIZED_ONNX, fusing),
-    Pass(fold_into_convolution, BACKENDS | QUANTIZED_ONNX, fusing),
+    Pass(merge_duplicates, OPTIMIZED, fusing),
+    Pass(fold_into_convolution, OPTIMIZED, fusing),
     Pass(fuse_gelu, BACKENDS, fusing),
     Pass(fuse_layer_norm, BACKENDS, fusing),
     Pass(fuse_attention, BACKENDS, fusing),
     Pass(merge_projections, GPU, fusing),
     # Weights are quantised once batch norms are folded into them.
-    Pass(quantize.quantize_weights, ~ONNX, quantizing),
-    Pass(quantize.quantize_shortcuts, ~ONNX, quantizing, lambda goal: (goal.keeps_fp32,)),
+    Pass(quantize.quantize_weights, CHECKED, quantizing),
+    Pass(quantize.quantize_shortcuts, CHECKED, quantizing, lambda goal: (goal.keeps_fp32,)),
     Pass(fold_constants, NUMPY, quantizing, alias="fold_quantized_weights"),
     Pass(make_integer_gemms, GPU, options=lambda goal: (_for_tensorrt(goal),)),
     # Suit the kernels.
@@ -105,7 +110,7 @@ PASSES = (
     *FINISH,
     # Make it standard ONNX again.
     Pass(restore_form, QUANTIZED_ONNX, sweeps=False),
-    Pass(open_output_sizes, OTHER_RUNTIMES, lambda goal: goal.sizes is DeclaredSizes.ADVICE, sweeps=False),
+    Pass(open_output_sizes, ONNX | QUANTIZED_ONNX, _sizes_are_advice, sweeps=False),
 )
 
 # For a graph that has been through PASSES and then a file. These rewrite nothing: they restore what no file holds.

@@ -1,5 +1,6 @@
 """Calibrated models on TensorRT, through Paddle's `use_calib_mode`."""
 
+import pickle
 import sys
 
 import numpy as np
@@ -84,3 +85,14 @@ def test_a_model_in_memory_needs_a_cache_folder(full, tmp_path):
     file.write_text("{")
     with pytest.raises(gpurt.Error, match="delete the file"):
         inference.create_predictor(config)
+
+
+def test_an_unpickled_model_has_its_engine_and_its_integer_kernels(full, tmp_path):
+    path, builder = saved(linear, tmp_path)
+    table, shapes = gpurt.calibrate(path, [builder.feeds({"n": 50})]), {"x0": gpurt.Profile((1, 16), (4, 16), (8, 16))}
+    model = gpurt.load(path, precision="int8", backend="tensorrt", shapes=shapes, calibration=table)
+    twin = pickle.loads(pickle.dumps(model))
+    assert ": 1 engine(s)" in twin.explain() and "MatMulInteger" in twin.explain()
+    for rows in (5, 30):  # Inside the profile, and outside it.
+        feeds = builder.feeds({"n": rows})
+        np.testing.assert_array_equal(twin(**feeds), model(**feeds))
