@@ -26,7 +26,7 @@ from gpurt.runtime.transfers import device_of, to_numpy
 from gpurt.support.errors import Error
 from gpurt.tracing import Trace, Traced
 from gpurt.tracing.arguments import is_array, put_together, take_apart
-from gpurt.tracing.array import UNTRACEABLE_KINDS, as_python, emit, emit_all, lift, trace_of
+from gpurt.tracing.array import UNTRACEABLE_KINDS, as_python, emit_all, lift, trace_of
 
 MOST_TRACES = 64  # For each function. The one used longest ago goes first.
 Axis = tuple[int, int]  # An input, and one of its axes.
@@ -228,19 +228,9 @@ def custom_op(
             if trace is None or not is_array(arrays[0]):
                 raise Error(f"The op {definition.name!r} takes arrays by position, but its first is not one.")
             inputs = [each if each is None else lift(trace, each) for each in arrays]
-            count = len(
-                definition.results(
-                    [each if each is None else Operand(each.dims, each.dtype) for each in inputs], attributes
-                )
-            )
-            settled = {
-                key: int(each) if isinstance(each, bool) else each
-                for key, each in attributes.items()
-                if each is not None
-            }
-            if count == 1:
-                return emit(definition.op_type, *inputs, **settled)
-            return tuple(emit_all(definition.op_type, count, *inputs, **settled))
+            operands = [each if each is None else Operand(each.dims, each.dtype) for each in inputs]
+            outputs = emit_all(definition.op_type, len(definition.results(operands, attributes)), *inputs, **attributes)
+            return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
         compiled = Compiled(functools.wraps(function)(traced), None, Settings(), definition.defaults)
         return functools.update_wrapper(compiled, function)

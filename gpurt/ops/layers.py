@@ -1,4 +1,4 @@
-"""Products, norms, attention and embeddings."""
+"""Matrix multiplication, norms, attention and embeddings."""
 
 from collections.abc import Sequence
 
@@ -21,8 +21,8 @@ def linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
     """x @ weight.T + bias, for a weight of [outputs, inputs]."""
     floats(weight, x, bias, rank=2)
     fixed_shape(weight)
-    product = x.reshape(*x.shape[:-1], weight.shape[1]) @ weight.T
-    return product if bias is None else product + bias
+    result = x.reshape(*x.shape[:-1], weight.shape[1]) @ weight.T
+    return result if bias is None else result + bias
 
 
 @op
@@ -92,7 +92,7 @@ def attention(
         mask = np.expand_dims(mask, tuple(range(query.ndim - mask.ndim)))
         inputs.append(np.broadcast_to(mask, (*mask.shape[:-1], key.shape[-2])))
     inputs = [each[:, None] if query.ndim == 3 else each for each in inputs]
-    result = emit("Attention", *inputs, is_causal=int(is_causal), **({} if scale is None else {"scale": float(scale)}))
+    result = emit("Attention", *inputs, is_causal=int(is_causal), scale=None if scale is None else float(scale))
     return result[:, 0] if query.ndim == 3 else result
 
 

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpurt.graph.facts import FLOAT32
+from gpurt.graph.facts import FLOAT32, INT64
 from gpurt.ops.defining import Array, op
-from gpurt.tracing import functions
 from gpurt.tracing.array import as_sizes, axis_of, cast, emit, emit_all, trace_of
 
 Axes = int | Sequence[int] | None
@@ -67,4 +66,6 @@ def nms(boxes: Array, scores: Array, iou_threshold: float) -> Array:
 def arange(start: int, stop: int | None = None, step: int = 1) -> Array:
     """As `np.arange` for whole numbers. Inside `gpurt.compile` it also takes open sizes, which NumPy's cannot."""
     start, stop = (0, start) if stop is None else (start, stop)
-    return np.arange(start, stop, step) if trace_of(start, stop) is None else functions.arange(start, stop, step)
+    if (trace := trace_of(start, stop)) is None:
+        return np.arange(start, stop, step)
+    return emit("Range", *(as_sizes(trace, [each]).reshape(()) for each in (start, stop)), np.array(step, INT64))

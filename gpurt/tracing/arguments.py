@@ -1,4 +1,4 @@
-"""Separates the arrays in nested arguments or results from all that is round them."""
+"""Separates the arrays in nested arguments or results from all that is around them."""
 
 import dataclasses
 from collections.abc import Hashable, Iterator

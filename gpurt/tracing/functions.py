@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpurt.graph.facts import BOOL, INT64
-from gpurt.tracing.array import Traced, as_python, as_sizes, axis_of, cast, emit, implements, lift, trace_of
+from gpurt.tracing.array import Traced, as_python, axis_of, cast, emit, implements, lift, trace_of
 from gpurt.tracing.shapes import broadcast_to
 from gpurt.tracing.trace import refusal
 from gpurt.tracing.ufuncs import promoted
@@ -74,12 +74,6 @@ def full_like(a: Traced, fill_value: Any, dtype: Any = None, *, shape: Any = Non
 
 implements(np.zeros_like)(lambda a, dtype=None, *, shape=None: full_like(a, 0, dtype, shape=shape))
 implements(np.ones_like)(lambda a, dtype=None, *, shape=None: full_like(a, 1, dtype, shape=shape))
-
-
-def arange(start: Any, stop: Any, step: int) -> Traced:
-    trace = trace_of(start, stop)
-    assert trace is not None
-    return emit("Range", *(as_sizes(trace, [each]).reshape(()) for each in (start, stop)), np.array(step, INT64))
 
 
 @implements(np.diff)

@@ -1,14 +1,14 @@
 """NumPy's reductions, with NumPy's own choice of types."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpurt.graph.facts import BOOL, FLOAT16, FLOAT32
 from gpurt.tracing.array import Traced, as_python, axes_of, axis_of, cast, emit, implements
-
-_UINT8 = np.dtype(np.uint8)
+from gpurt.tracing.ufuncs import as_numbers
 
 
 def _reduce(op_type: str, x: Traced, axis: Any, keepdims: bool) -> Traced:
@@ -55,18 +55,14 @@ def std(a: Traced, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdi
     return emit("Sqrt", var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
-def _as_numbers(x: Traced) -> Traced:
-    return cast(x, _UINT8) if x.dtype == BOOL else x
-
-
 @implements(np.max, np.amax)
 def max_(a: Traced, axis: Any = None, *, keepdims: bool = False) -> Traced:
-    return cast(_reduce("ReduceMax", _as_numbers(a), axis, keepdims), a.dtype)
+    return cast(_reduce("ReduceMax", as_numbers(a), axis, keepdims), a.dtype)
 
 
 @implements(np.min, np.amin)
 def min_(a: Traced, axis: Any = None, *, keepdims: bool = False) -> Traced:
-    return cast(_reduce("ReduceMin", _as_numbers(a), axis, keepdims), a.dtype)
+    return cast(_reduce("ReduceMin", as_numbers(a), axis, keepdims), a.dtype)
 
 
 @implements(np.any)
@@ -79,21 +75,15 @@ def all_(a: Traced, axis: Any = None, *, keepdims: bool = False) -> Traced:
     return min_(cast(a, BOOL), axis, keepdims=keepdims)
 
 
-def _position(op_type: str, x: Traced, axis: int | None, keepdims: bool) -> Traced:
+def _arg_reduce(op_type: str, a: Traced, axis: int | None = None, *, keepdims: bool = False) -> Traced:
     if axis is not None:
-        return emit(op_type, _as_numbers(x), axis=axis_of(axis, x.ndim), keepdims=int(keepdims))
-    found = _position(op_type, x.flatten(), 0, keepdims=False)
-    return found.reshape([1] * x.ndim) if keepdims else found
+        return emit(op_type, as_numbers(a), axis=axis_of(axis, a.ndim), keepdims=int(keepdims))
+    found = _arg_reduce(op_type, a.flatten(), 0)
+    return found.reshape([1] * a.ndim) if keepdims else found
 
 
-@implements(np.argmax)
-def argmax(a: Traced, axis: int | None = None, *, keepdims: bool = False) -> Traced:
-    return _position("ArgMax", a, axis, keepdims)
-
-
-@implements(np.argmin)
-def argmin(a: Traced, axis: int | None = None, *, keepdims: bool = False) -> Traced:
-    return _position("ArgMin", a, axis, keepdims)
+implements(np.argmax)(partial(_arg_reduce, "ArgMax"))
+implements(np.argmin)(partial(_arg_reduce, "ArgMin"))
 
 
 @implements(np.cumsum)

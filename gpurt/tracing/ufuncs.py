@@ -78,13 +78,13 @@ def _compare_integers(
     return emit("Where", traced[signs.index(-1)] < 0, np.array(ufunc(*signs)), unsigned)
 
 
-def _plain(op_type: str) -> Callable[..., Traced]:
-    return partial(emit, op_type)
+def as_numbers(x: Traced) -> Traced:
+    """Booleans become 0 and 1, for the ops that take only numbers. The caller converts the result back."""
+    return cast(x, _UINT8) if x.dtype == BOOL else x
 
 
 def _numeric(op_type: str) -> Callable[..., Traced]:
-    """Booleans go as 0 and 1, and the result is converted back."""
-    return lambda *xs: emit(op_type, *(cast(x, _UINT8) if x.dtype == BOOL else x for x in xs))
+    return lambda *xs: emit(op_type, *map(as_numbers, xs))
 
 
 def _logical(op_type: str) -> Callable[..., Traced]:
@@ -138,25 +138,10 @@ def _power(base: Traced, exponent: Traced) -> Traced:
     return math.prod([base] * int(known), start=base * 0 + 1)
 
 
-_SAME = {
-    np.exp: "Exp",
-    np.log: "Log",
-    np.sqrt: "Sqrt",
-    np.sin: "Sin",
-    np.cos: "Cos",
-    np.tan: "Tan",
-    np.tanh: "Tanh",
-    np.sinh: "Sinh",
-    np.cosh: "Cosh",
-    np.arcsin: "Asin",
-    np.arccos: "Acos",
-    np.arctan: "Atan",
+_SAME_NAME = "Exp Log Sqrt Sign Sin Cos Tan Sinh Cosh Tanh Asin Acos Atan Asinh Acosh Atanh"
+_RENAMED = {
     np.rint: "Round",
-    np.arcsinh: "Asinh",
-    np.arccosh: "Acosh",
-    np.arctanh: "Atanh",
     np.fabs: "Abs",
-    np.sign: "Sign",
     np.subtract: "Sub",
     np.true_divide: "Div",
     np.negative: "Neg",
@@ -175,16 +160,17 @@ _NUMERIC = {
     np.greater_equal: "GreaterOrEqual",
 }
 _BUILDS: dict[Any, Callable[..., Any]] = {
-    **{ufunc: _plain(op_type) for ufunc, op_type in _SAME.items()},
+    **{getattr(np, op_type.lower()): partial(emit, op_type) for op_type in _SAME_NAME.split()},
+    **{ufunc: partial(emit, op_type) for ufunc, op_type in _RENAMED.items()},
     **{ufunc: _numeric(op_type) for ufunc, op_type in _NUMERIC.items()},
     **{getattr(np, f"logical_{name.lower()}"): _logical(name) for name in ("And", "Or", "Xor", "Not")},
     **{getattr(np, f"bitwise_{name.lower()}"): _bitwise(name) for name in ("And", "Or", "Xor", "Not")},
     np.not_equal: lambda a, b: ~(a == b),
-    np.floor: _for_floats(_plain("Floor")),
-    np.ceil: _for_floats(_plain("Ceil")),
+    np.floor: _for_floats(partial(emit, "Floor")),
+    np.ceil: _for_floats(partial(emit, "Ceil")),
     np.trunc: _for_floats(lambda x: emit("Where", x < 0, emit("Ceil", x), emit("Floor", x))),
-    np.isnan: _for_floats(_plain("IsNaN"), _never),
-    np.isinf: _for_floats(_plain("IsInf"), _never),
+    np.isnan: _for_floats(partial(emit, "IsNaN"), _never),
+    np.isinf: _for_floats(partial(emit, "IsInf"), _never),
     np.isfinite: _for_floats(lambda x: abs(x) < math.inf, lambda x: ~_never(x)),
     np.square: lambda x: x * x,
     np.exp2: lambda x: 2**x,
@@ -197,7 +183,7 @@ _BUILDS: dict[Any, Callable[..., Any]] = {
     np.remainder: _remainder,
     np.floor_divide: _floor_divide,
     np.power: _power,
-    np.reciprocal: _for_floats(_plain("Reciprocal"), lambda x: x * (abs(x) == 1)),
+    np.reciprocal: _for_floats(partial(emit, "Reciprocal"), lambda x: x * (abs(x) == 1)),
     np.matmul: lambda a, b: emit("MatMul", *(cast(x, np.dtype(np.int64)) if x.dtype == BOOL else x for x in (a, b))),
 }
 UFUNCS.update({ufunc: partial(_apply, ufunc, build) for ufunc, build in _BUILDS.items()})
