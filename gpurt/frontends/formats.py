@@ -72,29 +72,24 @@ def noting_files(states: dict[Path, FileState]) -> Iterator[None]:
         _noted.reset(token)
 
 
+@contextmanager
+def accessing(path: Path) -> Iterator[None]:
+    """Reports a failure of the file system as an `Error` about the path."""
+    try:
+        yield
+    except OSError as error:
+        raise Error(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
+
+
 def map_file(path: Path) -> memoryview:
     """The file's bytes, read only as they are touched."""
-    try:
+    with accessing(path):
         if (states := _noted.get()) is not None:
             states.setdefault(path, file_state(path))
         with path.open("rb") as file:
             if path.stat().st_size == 0:
                 return memoryview(b"")
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    except OSError as error:
-        raise _unreadable(path, error) from error
-
-
-def read_file(path: Path) -> bytes:
-    """For protobuf, which would copy a mapped file before it parsed it."""
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise _unreadable(path, error) from error
-
-
-def _unreadable(path: Path, error: OSError) -> Error:
-    return Error(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.")
 
 
 def detect(content: memoryview) -> Format | None:

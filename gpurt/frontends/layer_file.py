@@ -116,14 +116,12 @@ def read(path: Path) -> SavedLayer:
         OSError,
         zipfile.BadZipFile,
         DecodeError,
-        ir.serde.SerdeError,
         LookupError,
         ValueError,
         TypeError,
         AttributeError,
         EOFError,
         OverflowError,
-        NotImplementedError,
         RuntimeError,
     ) as error:
         raise Error(
@@ -139,7 +137,7 @@ def _function(archive: zipfile.ZipFile, entry: Mapping[str, Any], weights: dict[
     model = ir.serde.deserialize_model(proto)
     if model.functions or not 0 < model.opset_imports.get("", 0) < 2**31:
         raise ValueError("a graph has functions, or no opset")
-    if any(isinstance(tensor, ir.ExternalTensor) for tensor in tensors.of_model(model)):
+    if tensors.external(model):
         raise ValueError("a graph names another file")
     if any(graph.initializers for graph in (model.graph, *model.graph.subgraphs())):
         raise ValueError("a graph has weights of its own")

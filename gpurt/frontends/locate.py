@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from gpurt.frontends import hub
-from gpurt.frontends.formats import EXPECTED, detect, map_file, reject_foreign
+from gpurt.frontends.formats import EXPECTED, accessing, detect, map_file, reject_foreign
 from gpurt.frontends.naming import MODEL_SUFFIXES, choose_model, is_model_name, listing, suffix_of
 from gpurt.support.errors import Error
 
@@ -21,10 +21,8 @@ def locate(source: str | os.PathLike[str]) -> Path:
     if "://" in text:
         raise Error(f"{text}: expected a path or hf://owner/name, found a URL. Download the file, and pass its path.")
     path = Path(os.path.expanduser(text))
-    try:
+    with accessing(path):
         return _find(path)
-    except OSError as error:
-        raise Error(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
 
 
 def _find(path: Path) -> Path:

@@ -10,7 +10,7 @@ from gpurt.support.errors import Error
 
 
 class Rewriter:
-    """Edits one node in place, and adds nodes round it."""
+    """Edits one node in place, and adds nodes around it."""
 
     def __init__(self, node: ir.Node, opset: int, names: set[str | None]) -> None:
         self.node = node

@@ -3,8 +3,7 @@
 import onnx
 import onnx_ir as ir
 
-# Shape inference reads the contents of shapes and axes, and of nothing larger.
-_SMALL = 64
+from gpurt.graph.facts import SMALL
 
 
 def infer_ranks(model: ir.Model) -> dict[str | None, int]:
@@ -13,7 +12,7 @@ def infer_ranks(model: ir.Model) -> dict[str | None, int]:
     skeleton.input.extend(ir.serde.serialize_value(value) for value in model.graph.inputs)
 
     def declare(name: str | None, tensor: ir.TensorProtocol) -> None:
-        if tensor.size <= _SMALL:
+        if tensor.size <= SMALL:  # Shape inference reads the contents of shapes and axes, and of nothing larger.
             skeleton.initializer.append(ir.serde.serialize_tensor(tensor))
             skeleton.initializer[-1].name = name or ""
         else:

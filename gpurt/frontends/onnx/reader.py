@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from onnx_ir.passes import common as passes
 
 from gpurt.frontends import wire
-from gpurt.frontends.formats import map_file, read_file
+from gpurt.frontends.formats import accessing, map_file
 from gpurt.frontends.naming import listing
 from gpurt.frontends.onnx import tensors
 from gpurt.frontends.onnx.extent import require_within_limits
@@ -29,7 +29,7 @@ def read_onnx(path: Path, content: bytes | None = None) -> ir.Model:
 
 def _read(path: Path, content: bytes | None) -> ir.Model:
     model = _parse(path, content)
-    if content is not None and any(isinstance(tensor, ir.ExternalTensor) for tensor in tensors.of_model(model)):
+    if content is not None and tensors.external(model):
         raise Error(f"{path}: expected all weights inside it, found some in other files. Load the model by its path.")
     _require_opset(model, path)
     tensors.load(model, path)
@@ -64,19 +64,19 @@ def _name_nodes(model: ir.Model) -> None:
 
 def external_locations(path: Path) -> list[str]:
     """The files that hold the model's weights, relative to its folder."""
-    found = tensors.of_model(_parse(path))
-    return sorted({str(tensor.location) for tensor in found if isinstance(tensor, ir.ExternalTensor)})
+    return sorted({str(tensor.location) for tensor in tensors.external(_parse(path))})
 
 
 def _parse(path: Path, content: bytes | None = None) -> ir.Model:
     if (size := len(map_file(path) if content is None else content)) > _LARGEST_FILE:
         raise Error(f"{path}: expected an ONNX file under 2 GiB, found {size:,} bytes. Export it with external data.")
-    content = read_file(path) if content is None else content
+    if content is None:
+        with accessing(path):
+            content = path.read_bytes()  # Protobuf would copy a mapped file before it parsed it.
     wire.require_few_nodes(content, wire.ONNX, path)
     damaged = f"{path}: expected a whole ONNX model, found one that is cut or damaged ({len(content):,} bytes"
-    proto = onnx.ModelProto()
     try:
-        proto.ParseFromString(content)
+        proto = onnx.ModelProto.FromString(content)
     except DecodeError as error:
         raise Error(f"{damaged}). Download or export it again.") from error
     del content  # Decoding the weights makes a second copy of them, and this would be a third.

@@ -15,15 +15,13 @@ from gpurt.support.errors import Error
 _DATA_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 
 
-def of_model(model: ir.Model) -> Iterator[ir.TensorProtocol]:
-    for holder in _holders(model):
-        yield _tensor(holder)
+def external(model: ir.Model) -> list[ir.ExternalTensor]:
+    return [tensor for tensor, _ in _tensors(model) if isinstance(tensor, ir.ExternalTensor)]
 
 
 def load(model: ir.Model, path: Path) -> None:
     files: dict[str, _DataFile] = {}
-    for holder in _holders(model):
-        tensor = _tensor(holder)
+    for tensor, holder in _tensors(model):
         if tensor.dtype == ir.DataType.UNDEFINED or any(size < 0 for size in tensor.shape.numpy()):
             raise Error(f"{path}: expected a type and a shape, found {_describe(tensor)}. Export the model again.")
         limits.require_at_most(limits.MOST_RANK, len(tensor.shape), "axes", f"{path}: tensor {tensor.name!r}")
@@ -46,21 +44,17 @@ def load(model: ir.Model, path: Path) -> None:
             node.attributes[name] = ir.AttrTensor(name, tensor)
 
 
-def _holders(model: ir.Model) -> Iterator[ir.Value | tuple[ir.Node, str]]:
+def _tensors(model: ir.Model) -> Iterator[tuple[ir.TensorProtocol, ir.Value | tuple[ir.Node, str]]]:
+    """Each with the initializer that holds it, or with its node and attribute name."""
     for root in (model.graph, *(function.graph for function in model.functions.values())):
         for graph in (root, *root.subgraphs()):
-            yield from graph.initializers.values()
+            for value in graph.initializers.values():
+                assert value.const_value is not None
+                yield value.const_value, value
             for node in graph:
                 for attribute in list(node.attributes.values()):
                     if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
-                        yield node, attribute.name
-
-
-def _tensor(holder: ir.Value | tuple[ir.Node, str]) -> ir.TensorProtocol:
-    if isinstance(holder, ir.Value):
-        assert holder.const_value is not None
-        return holder.const_value
-    return holder[0].attributes[holder[1]].value  # as_tensor() would trip over one with no type.
+                        yield attribute.value, (node, attribute.name)  # as_tensor() fails on one with no type.
 
 
 def _describe(tensor: ir.TensorProtocol) -> str:
@@ -69,13 +63,9 @@ def _describe(tensor: ir.TensorProtocol) -> str:
 
 def _decode(tensor: ir.TensorProtoTensor, path: Path) -> ir.Tensor:
     """Decode once: a TensorProtoTensor copies on every read, and keeps the whole parsed file alive."""
+    has_data = tensor.raw.HasField("raw_data") or any(getattr(tensor.raw, field) for field in _DATA_FIELDS)
     try:
-        # onnx_ir would make zeros of any declared size.
-        if (
-            tensor.size
-            and not tensor.raw.HasField("raw_data")
-            and not any(getattr(tensor.raw, f) for f in _DATA_FIELDS)
-        ):
+        if tensor.size and not has_data:  # onnx_ir would make zeros of any declared size.
             raise ValueError("none at all")
         return ir.Tensor(tensor.numpy(), tensor.dtype, name=tensor.name)
     except (ValueError, TypeError, AssertionError, OverflowError) as error:

@@ -91,9 +91,8 @@ def _parameters(program: Program, file: Path, programs: list[Program]) -> Parame
 
 
 def _properties(file: Path) -> dict[str, Any]:
-    saved = Properties()
     try:
-        saved.ParseFromString(bytes(map_file(file)))
+        saved = Properties.FromString(bytes(map_file(file)))
         values = [_decoded(getattr(entry, _PROPERTY_FIELDS[entry.type])) for entry in saved.entries]
         # Names are saved as Class.property.
         return {entry.name.rpartition(".")[2]: value for entry, value in zip(saved.entries, values, strict=True)}

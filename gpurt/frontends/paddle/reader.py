@@ -27,23 +27,15 @@ def read_paddle(program: Source, parameters: Source | None = None) -> ir.Model:
     `parameters` may also be a folder with one file for each. Left out, they are looked for beside the program.
     """
     with reading(program if isinstance(program, str | os.PathLike) else "the program buffer"):
-        return _read(program, parameters)
-
-
-def _read(program: Source, parameters: Source | None) -> ir.Model:
-    parsed = parse_program(*_content(program, "The program buffer"))
-    require_known_ops(parsed)
-    if parameters is None:
-        weights = _read_beside(parsed, program)
-    elif isinstance(parameters, str | os.PathLike) and os.path.isdir(parameters):
-        weights = read_separate(parsed, Path(parameters))
-    else:
-        weights = read_combined(parsed, *_content(parameters, "The parameter buffer"))
-    return lower(parsed, weights)
-
-
-def separate_parameter_files(program: Path) -> list[str]:
-    return parse_program(map_file(program), str(program)).parameters
+        parsed = parse_program(*_content(program, "The program buffer"))
+        require_known_ops(parsed)
+        if parameters is None:
+            weights = _read_beside(parsed, program)
+        elif isinstance(parameters, str | os.PathLike) and os.path.isdir(parameters):
+            weights = read_separate(parsed, Path(parameters))
+        else:
+            weights = read_combined(parsed, *_content(parameters, "The parameter buffer"))
+        return lower(parsed, weights)
 
 
 def _content(source: Source, buffer_label: str) -> tuple[memoryview, str]:

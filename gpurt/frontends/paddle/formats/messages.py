@@ -49,6 +49,8 @@ _MESSAGES = {
     },
     "Properties": {"entries": (1, "*Property")},
 }
+# The field that holds an attribute's value, by the code of its type. They follow `name` and `type`, in that order.
+ATTRIBUTE_FIELDS = tuple(_MESSAGES["Attribute"])[2:]
 
 
 def _pool() -> Any:

@@ -60,9 +60,8 @@ class _Records:
         for _ in range(self._integer(8)):
             self._take(self._integer(8), "sequence offsets")
         self._version()
-        description = TensorDesc()
         try:
-            description.ParseFromString(bytes(self._take(self._integer(4), "header")))
+            description = TensorDesc.FromString(bytes(self._take(self._integer(4), "header")))
         except DecodeError as error:
             raise self._fault("a tensor's header", "other data") from error
         dtype, shape = DTYPES.get(description.data_type), tuple(description.dims)

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from gpurt.frontends.paddle.formats.dtypes import DTYPES
-from gpurt.frontends.paddle.formats.program import Block, Operation, Program, Slots, Variable
+from gpurt.frontends.paddle.formats.program import Block, Operation, Program, Slots, Variable, as_name
 from gpurt.graph import limits
 from gpurt.support.errors import Error
 
@@ -78,7 +78,7 @@ class _Reader:
             if kind in ("data", "feed"):
                 self._inputs.append(self._define(op["O"][0], attributes["name"]))
             elif kind == "fetch":
-                self._fetches.append((attributes["col"], _text(attributes["name"]), inputs[0][0]))
+                self._fetches.append((attributes["col"], as_name(attributes["name"]), inputs[0][0]))
             elif kind == "yield":
                 block.results = [self._names[item["%"]] for item in op["I"]]
             else:
@@ -108,15 +108,9 @@ class _Reader:
 
     def _define(self, node: Any, name: str | None = None) -> str:
         identifier = node["%"] if "%" in node else node["#"]
-        name = self._names[identifier] = _text(name or f"%{identifier}")
+        name = self._names[identifier] = as_name(name or f"%{identifier}")
         self._variables[name] = _variable(node["TT"])
         return name
-
-
-def _text(name: Any) -> str:
-    if not isinstance(name, str):
-        raise TypeError(f"the name {name!r} is not text")
-    return name
 
 
 def _variable(node: Any) -> Variable:

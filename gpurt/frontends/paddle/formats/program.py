@@ -1,7 +1,7 @@
 """A Paddle program, in the one form that both readers give.
 
 Variables have names, and may be written more than once. Control flow is structured as in PIR: `if` and `while` own
-blocks with arguments and results. A block may also read and write the variables round it, as in a ProgramDesc.
+blocks with arguments and results. A block may also read and write the variables around it, as in a ProgramDesc.
 """
 
 from collections.abc import Iterator
@@ -13,6 +13,13 @@ import onnx_ir as ir
 Dialect = Literal["desc", "pir"]
 # A ProgramDesc names an op's operands and results. PIR numbers them.
 Slots = dict[str | int, list[str]]
+
+
+def as_name(name: object) -> str:
+    """JSON may hold anything in a name's place, and protobuf gives bytes for a string that is not UTF-8."""
+    if not isinstance(name, str):
+        raise TypeError(f"the name {name!r} is not text")
+    return name
 
 
 @dataclass(frozen=True)

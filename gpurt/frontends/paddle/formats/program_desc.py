@@ -7,26 +7,20 @@ from google.protobuf.message import DecodeError
 from gpurt.frontends import wire
 from gpurt.frontends.paddle.formats.branches import join_branches
 from gpurt.frontends.paddle.formats.dtypes import DTYPES
-from gpurt.frontends.paddle.formats.messages import ProgramDesc
-from gpurt.frontends.paddle.formats.program import Block, Operation, Program, Slots, Variable
+from gpurt.frontends.paddle.formats.messages import ATTRIBUTE_FIELDS, ProgramDesc
+from gpurt.frontends.paddle.formats.program import Block, Operation, Program, Slots, Variable, as_name
 from gpurt.graph import limits
 from gpurt.support.errors import Error
 
 _TENSOR, _TENSOR_ARRAY = 7, 13
-# The field that holds an attribute's value, by the code of its type.
-_ATTRIBUTE_FIELDS = (
-    *("int", "float", "string", "ints", "floats", "strings", "boolean", "booleans", "block", "long", "blocks"),
-    *("longs", "doubles", "variable", "variables", "double", "scalar", "scalars"),
-)
+_VALUE_ATTRIBUTES = "values bool_values int32_values int64_values fp16_values fp32_values fp64_values"
 _SCALAR_FIELDS = {1: "boolean", 2: "integer", 3: "real"}
 
 
 def read_program_desc(content: memoryview, label: str) -> Program:
     wire.require_few_nodes(content, wire.PROGRAM_DESC, label)
-    message = ProgramDesc()
     try:
-        message.ParseFromString(content)
-        return _Reader(message, label).program()
+        return _Reader(ProgramDesc.FromString(content), label).program()
     except (DecodeError, LookupError, ValueError, TypeError, RecursionError) as error:
         raise Error(
             f"{label}: expected a whole Paddle ProgramDesc, found one that is cut or damaged "
@@ -59,7 +53,7 @@ class _Reader:
         message = self._unread.pop(index)
         operations = []
         for variable in message.variables:
-            kind, name = variable.type.kind, _name(variable.name)
+            kind, name = variable.type.kind, as_name(variable.name)
             if kind not in (_TENSOR, _TENSOR_ARRAY) or name in self._variables:
                 continue
             tensor = variable.type.dense.tensor if kind == _TENSOR else variable.type.array.tensor
@@ -79,12 +73,12 @@ class _Reader:
         for attribute in message.attributes:
             if attribute.name == "op_callstack":
                 continue
-            field = _ATTRIBUTE_FIELDS[attribute.type]
+            field = ATTRIBUTE_FIELDS[attribute.type]
             value = _plain(getattr(attribute, field))
             if field in ("variable", "variables"):
-                inputs[_name(attribute.name)] = [value] if field == "variable" else value
+                inputs[as_name(attribute.name)] = [value] if field == "variable" else value
             else:
-                attributes[_name(attribute.name)] = value
+                attributes[as_name(attribute.name)] = value
         if message.type == "while":
             body = self._block(attributes["sub_block"], depth + 1)
             body.results = inputs["Condition"][:1]
@@ -92,20 +86,17 @@ class _Reader:
         if message.type in ("conditional_block", "conditional_block_infer") and attributes.get("is_scalar_condition"):
             branch = self._block(attributes["sub_block"], depth + 1)
             return Operation("if", {0: inputs["Cond"]}, {}, blocks=[branch, Block()])
+        if message.type in ("assign_value", "set_value"):
+            # The elements are in the attribute for their type, and the others are empty. PIR has only `values`.
+            candidates = [attributes.pop(name, None) for name in _VALUE_ATTRIBUTES.split()]
+            attributes["values"] = next(filter(None, candidates), [])
         if message.type == "write_to_array":
             inputs["Array"] = outputs["Out"]
-        return Operation(_name(message.type), inputs, outputs, attributes)
+        return Operation(as_name(message.type), inputs, outputs, attributes)
 
 
 def _slots(messages: Any) -> Slots:
-    return {_name(slot.name): list(map(_name, slot.variables)) for slot in messages if slot.variables}
-
-
-def _name(field: str | bytes) -> str:
-    """Protobuf gives bytes for a string that is not UTF-8."""
-    if isinstance(field, bytes):
-        raise ValueError(f"the name {field!r} is not text")
-    return field
+    return {as_name(slot.name): list(map(as_name, slot.variables)) for slot in messages if slot.variables}
 
 
 def _plain(value: Any) -> Any:

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnx_ir import DataType, Value
 
 from gpurt.frontends.onnx.upgrade import OPSET
+from gpurt.graph.facts import SMALL
 
 # A list becomes an int64 constant. A Python number takes the type of the op's last Value.
 Operand = Value | np.ndarray | np.generic | Sequence[int] | float | None
@@ -19,8 +20,7 @@ Scalar = float | Value
 Integers = Sequence[int | Value] | Value
 END = np.iinfo(np.int64).max
 
-# Constants up to this size may be shapes or axes: they are shared, folded, and shown to shape inference.
-SMALL = 64
+# Constants of up to SMALL elements may be shapes or axes: they are shared, folded, and shown to shape inference.
 _FOLDERS: dict[str, Callable[..., Any]] = {
     "Add": np.add,
     "Sub": np.subtract,
@@ -57,6 +57,10 @@ def known_integers(integers: Integers) -> list[int | None] | None:
         else:
             elements.append(None)
     return elements
+
+
+def known_rank(value: Value) -> int | None:
+    return None if value.shape is None else len(value.shape)
 
 
 def rank(value: Value) -> int:
@@ -152,8 +156,16 @@ class Builder:
         finally:
             self.graph = outer
 
-    def subgraph(self, inputs: Sequence[Value] = ()) -> ir.Graph:
-        return ir.Graph(inputs, [], nodes=[], name=self.unique(f"{self.prefix}/block"))
+    def subgraph(self) -> ir.Graph:
+        return ir.Graph([], [], nodes=[], name=self.unique(f"{self.prefix}/block"))
+
+    def loop_body(self, state: Sequence[Value]) -> ir.Graph:
+        """Its inputs are the iteration's index, the condition, and the state, whose sizes may change as it runs."""
+        body, name = self.subgraph(), f"{self.prefix}/argument"
+        counters = [(ir.TensorType(dtype), 0) for dtype in (DataType.INT64, DataType.BOOL)]
+        for kind, axes in [*counters, *((value.type, known_rank(value)) for value in state)]:
+            body.inputs.append(Value(name=self.unique(name), type=kind, shape=open_shape(axes)))
+        return body
 
     def close(self, graph: ir.Graph, results: Sequence[Value]) -> None:
         """Set a subgraph's outputs. ONNX wants each to be made by a node of its own, inside."""
@@ -178,6 +190,9 @@ class Builder:
     def cast(self, value: Value, dtype: DataType) -> Value:
         return value if value.dtype == dtype else self.op("Cast", value, to=int(dtype))
 
+    def full(self, shape: Operand, number: float, dtype: DataType | None) -> Value:
+        return self.op("Expand", self.constant(number, dtype), shape)
+
     def scalar(self, value: Scalar, dtype: DataType) -> Value:
         """A tensor of rank 0, from a number or a tensor of one element."""
         if not isinstance(value, Value):
@@ -192,7 +207,7 @@ class Builder:
                 if not isinstance(item, Value):
                     pieces.append(self.constant([item], DataType.INT64))
                 else:
-                    flat = item if item.shape is not None and len(item.shape) == 1 else self.reshape(item, [-1])
+                    flat = item if known_rank(item) == 1 else self.reshape(item, [-1])
                     pieces.append(self.cast(flat, DataType.INT64))
         if not pieces:
             return self.constant([], DataType.INT64)

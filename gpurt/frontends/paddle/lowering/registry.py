@@ -5,6 +5,7 @@ attributes as keywords. In a ProgramDesc, a parameter `out_size` is the slot `Ou
 unless `aliases` names other sources. Whatever the signature does not account for is an error.
 """
 
+import functools
 import inspect
 import re
 import typing
@@ -46,6 +47,10 @@ class Lowering:
     ignored: frozenset[str]
     fixed: Mapping[str, tuple[Any, ...]]
     any_rank: bool
+
+    @functools.cached_property
+    def takes_site(self) -> bool:
+        return "site" in inspect.signature(self.function).parameters
 
     def bind(self, operands: Mapping[str | int, list[Value]], attributes: Mapping[str, Any]) -> dict[str, Any]:
         arguments = {}

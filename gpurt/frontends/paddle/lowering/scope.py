@@ -1,17 +1,14 @@
 """Walk a block: bind each op's arguments, call its lowering, and record what its variables now hold."""
 
-import inspect
 from collections import Counter
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
 
 import onnx
 from onnx_ir import Value
 
 from gpurt.frontends.paddle.formats.program import Block, Operation, Program, Variable
 from gpurt.frontends.paddle.lowering.builder import Builder, Unsupported, open_shape
-from gpurt.frontends.paddle.lowering.registry import LOWERINGS, Lowering
+from gpurt.frontends.paddle.lowering.registry import LOWERINGS
 from gpurt.support.errors import Error
 
 # Marks a value whose rank depends on the input's sizes, so that the declared rank must not stand in for it.
@@ -76,12 +73,12 @@ class Scope:
         }
         operands = {slot: values for slot, values in operands.items() if values}
         arguments = lowering.bind(operands, operation.attributes)
-        if _takes_site(lowering.function):
+        if lowering.takes_site:
             arguments["site"] = site
         returned = lowering.function(self.builder, **arguments)
         open_rank = any(value.meta.get(OPEN_RANK) for values in operands.values() for value in values)
         for index, result in enumerate(returned if isinstance(returned, tuple) else (returned,)):
-            names = _result_names(operation, lowering, index)
+            names = site.result_names(index)
             if isinstance(result, list) and index in operation.outputs:
                 self.values[names[0]] = result
             elif names and result is not None:
@@ -108,47 +105,32 @@ class Site:
     def program(self) -> Program:
         return self.scope.program
 
-    @property
-    def result_names(self) -> list[str]:
-        return _result_names(self.operation, LOWERINGS[self.program.dialect, self.operation.type], 0)
+    def result_names(self, index: int = 0) -> list[str]:
+        outputs, named = self.operation.outputs, LOWERINGS[self.program.dialect, self.operation.type].results
+        slots: list[str | int] = [index, *(named[index] if index < len(named) else ())]
+        return next((outputs[slot] for slot in slots if slot in outputs), [])
 
     @property
     def declared_result(self) -> Variable:
-        return self.scope.declared(self.result_names[0])
+        return self.scope.declared(self.result_names()[0])
 
     @property
     def declared_input(self) -> Variable:
         inputs = self.operation.inputs
         return self.scope.declared((inputs.get(0) or inputs["X"])[0])
 
-    @property
-    def result_count(self) -> int:
-        """The length of a first result that is a list."""
-        return self.declared_result.length or len(self.result_names)
-
     def is_read(self, result: int) -> bool:
-        names = _result_names(self.operation, LOWERINGS[self.program.dialect, self.operation.type], result)
-        return any(self.scope.reads[name] for name in names)
+        return any(self.scope.reads[name] for name in self.result_names(result))
 
     def result_may_have_any_rank(self) -> bool:
         """Whether the result reaches the model's outputs through ops that are indifferent to rank."""
         operations = self.program.main.operations
         if self.operation not in operations:
             return False
-        reached = set(self.result_names)
+        reached = set(self.result_names())
         for later in operations[operations.index(self.operation) + 1 :]:
             if not reached.isdisjoint(later.reads()):
                 if not LOWERINGS[self.program.dialect, later.type].any_rank:
                     return False
                 reached.update(later.writes())
         return True
-
-
-def _result_names(operation: Operation, lowering: Lowering, index: int) -> list[str]:
-    slots: list[str | int] = [index, *(lowering.results[index] if index < len(lowering.results) else ())]
-    return next((operation.outputs[slot] for slot in slots if slot in operation.outputs), [])
-
-
-@cache
-def _takes_site(function: Any) -> bool:
-    return "site" in inspect.signature(function).parameters

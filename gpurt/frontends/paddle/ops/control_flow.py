@@ -105,14 +105,8 @@ def loop(graph: Builder, condition: Value, *, elements: list[Value] | None = Non
         declared = outer.declared(name)
         is_set = name in outer.values
         initial.append(outer.tensor(name) if is_set else _placeholder(graph, declared.dtype, len(declared.shape or ())))
-
-    def argument(kind: ir.TypeProtocol | None, count: int | None) -> Value:
-        # Sizes may change from one pass to the next.
-        return Value(name=graph.unique(f"{prefix}/argument"), type=kind, shape=open_shape(count))
-
-    carried = [argument(value.type, _rank_of([value])) for value in initial]
-    counters = [argument(ir.TensorType(dtype), 0) for dtype in (DataType.INT64, DataType.BOOL)]
-    body, scope = graph.subgraph(counters + carried), outer.child()
+    body, scope = graph.loop_body(initial), outer.child()
+    carried = body.inputs[2:]
     scope.values.update(zip(block.arguments + effects, carried, strict=True))
     with graph.inside(body):
         scope.run(block)
@@ -146,7 +140,7 @@ def create_array(graph: Builder, *, dtype: DataType | None, site: Site) -> Value
 
 def _first_written_type(site: Site) -> DataType | None:
     """An array made from a Python list declares no type, or float32 whatever it will hold."""
-    names = set(site.result_names)
+    names = set(site.result_names())
     for operation in site.program.main.walk():
         inputs = operation.inputs
         if operation.type == "while":
@@ -174,14 +168,13 @@ def array_write(graph: Builder, array: Value, x: Value, i: Value) -> Value:
     producer = array.producer()
     if producer is not None and producer.op_type == "SequenceEmpty":
         array = graph.op("SequenceEmpty", dtype=int(dtype_of(x)))
-        result = graph.op("SequenceInsert", array, x, position)
     else:
         replace, keep = graph.subgraph(), graph.subgraph()
         with graph.inside(replace):
             shorter = graph.op("SequenceErase", array, position)
         exists = graph.op("Less", position, graph.op("SequenceLength", array))
         (array,) = _branch(graph, exists, [replace, keep], [[shorter], [array]])
-        result = graph.op("SequenceInsert", array, x, position)
+    result = graph.op("SequenceInsert", array, x, position)
     # An array's shape is that of its elements, which may differ in size.
     result.shape = open_shape(_rank_of([x]))
     return result

@@ -7,7 +7,6 @@ import numpy as np
 from onnx_ir import DataType, Value
 
 from gpurt.frontends.paddle.lowering.builder import (
-    SMALL,
     Builder,
     Integers,
     Scalar,
@@ -18,6 +17,7 @@ from gpurt.frontends.paddle.lowering.builder import (
     saturate,
 )
 from gpurt.frontends.paddle.lowering.registry import lowering
+from gpurt.graph.facts import SMALL
 
 
 def _fill(graph: Builder, shape: Integers, value: Scalar, dtype: DataType, text: str = "") -> Value:
@@ -78,20 +78,9 @@ def integer_array(graph: Builder, *, value: Sequence[int], dtype: DataType) -> V
 
 @lowering("assign_value")
 def assign_value(
-    graph: Builder,
-    output: Value | None = None,
-    *,
-    shape: Sequence[int],
-    dtype: DataType,
-    values: Sequence[float] = (),
-    bool_values: Sequence[int] = (),
-    int32_values: Sequence[int] = (),
-    int64_values: Sequence[int] = (),
-    fp32_values: Sequence[float] = (),
-    fp64_values: Sequence[float] = (),
+    graph: Builder, output: Value | None = None, *, shape: Sequence[int], dtype: DataType, values: Sequence[float] = ()
 ) -> Value:
-    elements = values or bool_values or int32_values or int64_values or fp32_values or fp64_values
-    return graph.constant(np.reshape(elements, shape), dtype)
+    return graph.constant(np.reshape(values, shape), dtype)
 
 
 @lowering("desc:range pir:arange")

@@ -1,5 +1,6 @@
 """Arithmetic, comparison and logic, element by element."""
 
+import functools
 import math
 
 import numpy as np
@@ -141,10 +142,7 @@ def floor_divide(graph: Builder, x: Value, y: Value, *, axis: int = -1) -> Value
 
 @lowering("desc:sum pir:add_n")
 def add_all(graph: Builder, x: list[Value]) -> Value:
-    total = x[0]
-    for term in x[1:]:
-        total = graph.add(total, term)
-    return total
+    return functools.reduce(graph.add, x)
 
 
 @lowering("scale", aliases={"scale": "ScaleTensor"}, any_rank=True)

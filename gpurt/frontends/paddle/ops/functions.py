@@ -6,6 +6,7 @@ from onnx_ir import DataType, Value
 
 from gpurt.frontends.paddle.lowering.builder import Builder, Scalar, dtype_of
 from gpurt.frontends.paddle.lowering.registry import lowering
+from gpurt.frontends.paddle.lowering.scope import Site
 
 
 @lowering("log2", any_rank=True)
@@ -59,19 +60,11 @@ def lerp(graph: Builder, x: Value, y: Value, weight: Value) -> Value:
     return graph.add(x, graph.multiply(weight, graph.subtract(y, x)))
 
 
-def _prefer_number(graph: Builder, comparison: str, x: Value, y: Value) -> Value:
+@lowering("desc:elementwise_fmax pir:fmax desc:elementwise_fmin pir:fmin", fixed={"axis": (-1,)})
+def extremum_ignoring_nan(graph: Builder, x: Value, y: Value, *, site: Site) -> Value:
+    comparison = "Greater" if site.operation.type.endswith("fmax") else "Less"
     y_is_nan = graph.op("Not", graph.op("Equal", y, y))
     return graph.op("Where", graph.op("Or", graph.op(comparison, x, y), y_is_nan), x, y)
-
-
-@lowering("desc:elementwise_fmax pir:fmax", fixed={"axis": (-1,)})
-def larger_number(graph: Builder, x: Value, y: Value) -> Value:
-    return _prefer_number(graph, "Greater", x, y)
-
-
-@lowering("desc:elementwise_fmin pir:fmin", fixed={"axis": (-1,)})
-def smaller_number(graph: Builder, x: Value, y: Value) -> Value:
-    return _prefer_number(graph, "Less", x, y)
 
 
 @lowering("desc:elementwise_heaviside pir:heaviside", fixed={"axis": (-1,)})

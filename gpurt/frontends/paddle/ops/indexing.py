@@ -136,17 +136,10 @@ def set_value(
     none_axes: Sequence[int] = (),
     shape: Sequence[int] = (),
     values: Sequence[float] = (),
-    bool_values: Sequence[int] = (),
-    int32_values: Sequence[int] = (),
-    int64_values: Sequence[int] = (),
-    fp16_values: Sequence[float] = (),
-    fp32_values: Sequence[float] = (),
-    fp64_values: Sequence[float] = (),
     site: Site,
 ) -> Value:
     if tensor is None:
-        elements = values or bool_values or int32_values or int64_values or fp16_values or fp32_values or fp64_values
-        tensor = graph.constant(np.reshape(elements, shape), dtype_of(input))
+        tensor = graph.constant(np.reshape(values, shape), dtype_of(input))
     ends = _backward_ends(graph, _last_ends(graph, axes, starts, ends, decrease_axes), steps, site)
     positions = graph.squeeze(_cut(graph, _positions(graph, input), axes, starts, ends, steps), decrease_axes)
     # An index None at place p comes before axis p of the input, less the axes that single indices removed.
@@ -214,7 +207,7 @@ def scatter(graph: Builder, x: Value, ids: Value, updates: Value, *, overwrite: 
     updates = graph.unsqueeze(updates, range(rank(x) - rank(updates)))
     if overwrite:
         return graph.op("ScatterND", x, rows, updates)
-    zeros = graph.op("Expand", graph.constant(0, dtype_of(x)), graph.shape(updates))
+    zeros = graph.full(graph.shape(updates), 0, dtype_of(x))
     return graph.op("ScatterND", graph.op("ScatterND", x, rows, zeros), rows, updates, reduction="add")
 
 

@@ -17,8 +17,8 @@ def matmul(
 ) -> Value:
     x = graph.move_axis(x, -1, -2) if transpose_x and rank(x) > 1 else x
     y = graph.move_axis(y, -1, -2) if transpose_y and rank(y) > 1 else y
-    product = graph.op("MatMul", x, y)
-    return product if alpha == 1 else graph.multiply(product, alpha)
+    result = graph.op("MatMul", x, y)
+    return result if alpha == 1 else graph.multiply(result, alpha)
 
 
 @lowering("desc:mul")
@@ -27,8 +27,8 @@ def flattened_matmul(graph: Builder, x: Value, y: Value, *, x_num_col_dims: int 
         x = graph.reshape(x, [0] * x_num_col_dims + [-1])
     if (rank(y), y_num_col_dims) == (2, 1):
         return graph.op("MatMul", x, y)
-    product = graph.op("MatMul", x, graph.op("Flatten", y, axis=y_num_col_dims))
-    return graph.reshape(product, graph.integers([0] * x_num_col_dims, graph.shape(y, y_num_col_dims)))
+    result = graph.op("MatMul", x, graph.op("Flatten", y, axis=y_num_col_dims))
+    return graph.reshape(result, graph.integers([0] * x_num_col_dims, graph.shape(y, y_num_col_dims)))
 
 
 @lowering("pir:linear_v2")

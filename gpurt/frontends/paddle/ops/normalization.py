@@ -10,9 +10,7 @@ from gpurt.frontends.paddle.lowering.registry import lowering
 def _affine(graph: Builder, x: Value, scale: Value | None, bias: Value | None, dtype: DataType) -> list[Value]:
     """The scale and bias of each channel, which ONNX requires and Paddle does not."""
     return [
-        graph.op("Expand", graph.constant(neutral, dtype), graph.length(x, 1))
-        if given is None
-        else graph.cast(given, dtype)
+        graph.full(graph.length(x, 1), neutral, dtype) if given is None else graph.cast(given, dtype)
         for given, neutral in ((scale, 1), (bias, 0))
     ]
 
@@ -57,7 +55,7 @@ def layer_norm(
         return flat if axis == -1 else graph.reshape(flat, graph.shape(x, axis))
 
     if scale is None:
-        scale = graph.op("Expand", graph.constant(1, dtype_of(x)), graph.shape(x, axis))
+        scale = graph.full(graph.shape(x, axis), 1, dtype_of(x))
     return graph.op("LayerNormalization", x, shaped(scale), bias and shaped(bias), axis=axis, epsilon=float(epsilon))
 
 

@@ -92,7 +92,7 @@ def unpool(
     sizes = graph.integers(output_size) if output_size else natural
     channels = graph.shape(x, 0, 2)
     plane = graph.multiply(graph.slice(sizes, 0, 0, 1), graph.slice(sizes, 0, 1, 2))
-    zeros = graph.op("Expand", graph.constant(0, dtype_of(x)), graph.integers(channels, plane))
+    zeros = graph.full(graph.integers(channels, plane), 0, dtype_of(x))
     filled = graph.op("ScatterElements", zeros, *(graph.reshape(value, [0, 0, -1]) for value in (indices, x)), axis=2)
     return graph.reshape(filled, graph.integers(channels, sizes))
 
@@ -134,7 +134,7 @@ def _windowed(
 
     if not average:
         return graph.op("MaxPool", pad(x, before, after, float(dtype_of(x).min)), **window)
-    ones = graph.op("Expand", graph.constant(1, dtype_of(x)), graph.integers([1, 1], graph.shape(x, 2)))
+    ones = graph.full(graph.integers([1, 1], graph.shape(x, 2)), 1, dtype_of(x))
     if exclusive:
         counted = pad(ones, before, after)
     else:

@@ -127,7 +127,7 @@ def cumulative_product(graph: Builder, x: Value, *, dim: int) -> Value:
     def step(index: Value, product: Value) -> list[Value]:
         return [graph.multiply(product, graph.op("Gather", x, index, axis=dim))] * 2
 
-    ones = graph.op("Expand", graph.constant(1, dtype_of(x)), [1] * (rank(x) - 1))
+    ones = graph.full([1] * (rank(x) - 1), 1, dtype_of(x))
     return graph.move_axis(repeat(graph, graph.length(x, dim), [ones], step)[1], 0, dim)
 
 

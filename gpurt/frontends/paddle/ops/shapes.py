@@ -126,7 +126,7 @@ def stack(graph: Builder, x: list[Value], *, axis: int = 0) -> Value:
 
 @lowering("split", aliases={"sections": "SectionsTensorList", "axis": "AxisTensor"})
 def split(graph: Builder, x: Value, sections: Integers = (), axis: int = 0, *, num: int = 0, site: Site) -> list[Value]:
-    count = site.result_count
+    count = site.declared_result.length or len(site.result_names())  # PIR gives one list, and a ProgramDesc many.
     if num > 0 or not sections:
         return graph.ops("Split", count, x, axis=axis, num_outputs=count)
     lengths = graph.integers(sections)

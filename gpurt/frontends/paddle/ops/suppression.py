@@ -28,7 +28,7 @@ def _only_best(graph: Builder, scores: Value, limit: int) -> Value:
     if limit < 0:
         return scores
     values, places = _best(graph, scores, limit)
-    nothing = graph.op("Expand", graph.constant(-math.inf, dtype_of(scores)), graph.shape(scores))
+    nothing = graph.full(graph.shape(scores), -math.inf, dtype_of(scores))
     return graph.op("ScatterElements", nothing, places, values, axis=-1)
 
 
@@ -116,9 +116,7 @@ def multiclass_nms(
     if site.operation.type == "multiclass_nms":
         # The first version answers [[-1]] when it finds nothing.
         empty = graph.cast(graph.op("Equal", graph.length(rows, 0), 0), DataType.INT64)
-        rows = graph.op(
-            "Concat", rows, graph.op("Expand", graph.constant(-1, rows.dtype), graph.integers(empty, 6)), axis=0
-        )
+        rows = graph.op("Concat", rows, graph.full(graph.integers(empty, 6), -1, rows.dtype), axis=0)
         rows = graph.slice(rows, 1, 0, graph.subtract(6, graph.multiply(empty, 5)))
     return rows, index, _counts(graph, images, scores)
 
@@ -170,7 +168,7 @@ def matrix_nms(
         )
         overlaps = _overlaps(graph, graph.op("Gather", listed, own_places), int(not normalized))
         decayed = graph.multiply(own_scores, _decay(graph, overlaps, gaussian_sigma if use_gaussian else None))
-        filler = graph.op("Expand", graph.constant(-math.inf, dtype_of(scores)), graph.subtract(width, count))
+        filler = graph.full(graph.subtract(width, count), -math.inf, dtype_of(scores))
         return [graph.op("Concat", graph.slice(decayed, 0, 0, count), filler, axis=0)]
 
     (decayed,) = repeat(graph, graph.length(counts, 0), [], decay_one_label)
