@@ -13,7 +13,7 @@ from bench.export import exported
 from bench.networks import HEADLINE, NETWORKS, build, sentences
 from gpurt.support.experiments import Experiment
 from gpurt.tools.profiling import timing
-from gpurt.tools.profiling.roofline import roofline_share
+from gpurt.tools.profiling.roofline import profile
 
 OCR_SHAPES = {"ocr_rec:6": (6, 3, 48, 320), "ocr_det:1": (1, 3, 640, 640), "ocr_det_960:1": (1, 3, 960, 960)}
 
@@ -82,7 +82,7 @@ def test_speed(workload, runner, timed, benchmark, record):
     further = {"p99_ms": result.percentile_99} if result.rounds >= 100 else {}
     if runner == "gpurt" and not job.on_host:
         model = gpurt.load(job.path, job.device, job.precision)
-        further["roofline"] = roofline_share(model, job.inputs, result.median)
+        further["roofline"] = profile(model, job.inputs, seconds=0).floor_ms / result.median
     if not benchmark.disabled:
         record(workload, runner, result.median, **further)
 

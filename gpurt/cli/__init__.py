@@ -24,14 +24,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # Paths and tensor names may hold square brackets.
 )
-app.command()(doctor)
-app.command()(inspect)
-app.command()(run)
-app.command()(compare)
-app.command()(bench)
-app.command()(calibrate)
-app.command()(export)
-app.command()(serve)
+for command in (doctor, inspect, run, compare, bench, calibrate, export, serve):
+    app.command()(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,17 +1,21 @@
-"""Arrays in .npy files and out to .npz files. Nothing is pickled or unpickled."""
+"""Inputs, calibration samples and outputs in .npy and .npz files. Nothing is pickled or unpickled."""
 
 import os
 import tokenize
 import zipfile
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
 from gpurt.cli.options import assignments
 from gpurt.support.errors import Error
 from gpurt.support.files import replacing
+
+_DAMAGE = (ValueError, TypeError, SyntaxError, OverflowError, MemoryError, tokenize.TokenError)
 
 
 def read_inputs(arguments: Sequence[str] | None) -> dict[str, np.ndarray]:
@@ -27,12 +31,43 @@ def _read(name: str, path: str) -> np.ndarray:
         raise Error(
             f"Cannot read the input {name!r} from {path}: {error.strerror or error}. Check the path."
         ) from error
-    except (ValueError, TypeError, SyntaxError, OverflowError, MemoryError, tokenize.TokenError) as error:
+    except _DAMAGE as error:
         raise Error(
             f"Expected one numeric array in .npy format for the input {name!r}, but {path} is not one ({error}). "
             "Write it with numpy.save."
         ) from error
     return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+class SampleFiles:
+    """Files are found at once, and read one at a time."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._files = [file for path in paths for file in _files_at(path)]
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(_read_sample, self._files)
+
+
+def _files_at(path: Path) -> list[Path]:
+    found = sorted(path.glob("*.np[yz]")) if path.is_dir() else [path] * path.exists()
+    if not found:
+        raise Error(f"Expected an .npy or .npz file, or a folder of them, but found none at {path}. Check the path.")
+    return found
+
+
+def _read_sample(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            content = np.load(file, allow_pickle=False)
+            return content if isinstance(content, np.ndarray) else dict(content)
+    except OSError as error:
+        raise Error(f"Cannot read the sample {path}: {error.strerror or error}. Check the file.") from error
+    except (*_DAMAGE, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise Error(f"The sample {path} holds no numeric arrays. Write it with numpy.save or numpy.savez.") from error
 
 
 def check_destination(path: Path) -> None:
@@ -46,23 +81,19 @@ def check_destination(path: Path) -> None:
 def write_outputs(path: Path, outputs: Mapping[str, Any]) -> None:
     """An existing file is replaced only by a complete new one."""
     arrays = {name: _storable(name, value) for name, value in outputs.items()}
+    is_special = os.path.exists(path) and not os.path.isfile(path)  # A pipe or a device must never be replaced.
     try:
-        if path.exists() and not path.is_file():  # A pipe or a device must be written to, never replaced.
-            with path.open("wb") as file:
-                _write_archive(file, arrays)
-        else:
-            with replacing(Path(os.path.realpath(path))) as draft, draft.open("wb") as file:
-                _write_archive(file, arrays)
+        with (
+            nullcontext(path) if is_special else replacing(Path(os.path.realpath(path))) as target,
+            target.open("wb") as file,
+            zipfile.ZipFile(file, "w") as archive,
+        ):
+            # numpy.savez takes names as keywords, so it cannot store an output called "file".
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, array, allow_pickle=False)
     except OSError as error:
         raise Error(f"Cannot write {path}: {error.strerror or error}. Choose another path for --output.") from error
-
-
-def _write_archive(file: BinaryIO, arrays: Mapping[str, np.ndarray]) -> None:
-    # numpy.savez takes names as keywords, so it cannot store an output called "file".
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
 
 
 def _storable(name: str, value: Any) -> np.ndarray:

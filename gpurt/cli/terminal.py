@@ -6,21 +6,8 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def working(description: str) -> Iterator[Callable[[str], None]]:
-    """Gives a function that changes the description."""
-    if not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    from rich.console import Console
-    from rich.text import Text
-
-    with Console(stderr=True).status(Text(description)) as status:
-        yield lambda text: status.update(Text(text))
-
-
-@contextmanager
-def working_quietly() -> Iterator[Callable[[str], None]]:
-    """As `working`, but with no spinner, whose thread would disturb a timing."""
+def working(description: str, *, spins: bool = True) -> Iterator[Callable[[str], None]]:
+    """Gives a function that changes the description. The spinner has a thread, which would disturb a timing."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return
@@ -28,8 +15,12 @@ def working_quietly() -> Iterator[Callable[[str], None]]:
     from rich.live import Live
     from rich.text import Text
 
-    with Live(console=Console(stderr=True), auto_refresh=False, transient=True) as live:
-        yield lambda text: live.update(Text(text), refresh=True)
+    if spins:
+        with Console(stderr=True).status(Text(description)) as status:
+            yield lambda text: status.update(Text(text))
+    else:
+        with Live(Text(description), console=Console(stderr=True), auto_refresh=False, transient=True) as live:
+            yield lambda text: live.update(Text(text), refresh=True)
 
 
 def print_lines(lines: Iterable[str]) -> None:

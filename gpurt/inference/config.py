@@ -46,6 +46,8 @@ class Choices:
     uses_tuned_shapes: bool = False
     builds_at_runtime: bool = False
     shape_range_path: str = ""
+    switches: dict[str, bool] = field(default_factory=dict)  # These two are only read back. See `inert.py`.
+    passes: PassBuilder = field(default_factory=PassBuilder)
 
 
 def _text(path: Path) -> str:
@@ -54,9 +56,9 @@ def _text(path: Path) -> str:
     return os.fspath(path)
 
 
-def _whole(number: int, name: str, least: int = 0) -> int:
-    if not hasattr(number, "__index__") or number < least:
-        raise Error(f"Expected {name} to be a whole number of {least} or more, but found {number!r}.")
+def _whole(number: int, name: str) -> int:
+    if not hasattr(number, "__index__") or number < 0:
+        raise Error(f"Expected {name} to be a whole number of 0 or more, but found {number!r}.")
     return operator.index(number)
 
 
@@ -72,14 +74,9 @@ class Config:
 
     def __init__(self, model: "Path | Config | None" = None, params_file: Path | None = None) -> None:
         self._choices = Choices()
-        self._switches: dict[str, bool] = {}
-        self._passes = PassBuilder()
         self._stream: Any = None
         if isinstance(model, Config):
-            self._choices, self._switches, self._passes = copy.deepcopy(
-                (model._choices, model._switches, model._passes)
-            )
-            self._stream = model._stream
+            self._choices, self._stream = copy.deepcopy(model._choices), model._stream
         elif model is not None:
             self.set_model(model, params_file)
 
@@ -203,7 +200,7 @@ class Config:
 
     def pass_builder(self) -> PassBuilder:
         """Does nothing. It gives a list of Paddle's passes to edit, none of which runs."""
-        return self._passes
+        return self._choices.passes
 
     def quantizer_config(self) -> SimpleNamespace:
         """Does nothing. It tunes oneDNN's calibration, and the CPU computes in float32."""

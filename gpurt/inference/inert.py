@@ -70,7 +70,7 @@ def _no_op(name: str) -> Callable[..., None]:
     def method(self: Any, *arguments: Any, **named: Any) -> None:
         first = arguments[0] if arguments else named.get("x", True)
         is_on = name not in _UNDOES and not (type(first) in (bool, int) and not first)
-        self._switches[_switch(_UNDOES.get(name, name))] = is_on
+        self._choices.switches[_switch(_UNDOES.get(name, name))] = is_on
 
     return method
 
@@ -85,7 +85,7 @@ def _refusal(name: str, need: str) -> Callable[..., None]:
 
 
 def _getter(setter: str) -> Callable[..., bool]:
-    return lambda self: self._switches.get(_switch(setter), False)
+    return lambda self: self._choices.switches.get(_switch(setter), False)
 
 
 def add_inert_methods(config: type) -> None:

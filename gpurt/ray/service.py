@@ -29,7 +29,7 @@ _LIMITS = tuple(field.name for field in dataclasses.fields(Limits))
 _PADDING = ("pad", "buckets", "pad_axis")
 _KEYS = ("model", "name", "replicas", *_LIMITS, *_PADDING, *LOAD_OPTIONS)
 _BATCHES_EACH = 2  # So that a replica has its next batch at hand.
-_ATTEMPTS = 2  # A request may be what killed its replica, so it does not go round them all.
+_ATTEMPTS = 2  # A request may be what killed its replica, so it is not tried on them all.
 _PATIENCE = 300  # Seconds that a batch waits for a replica and its answer.
 
 
@@ -106,10 +106,10 @@ class Replica:
     def __init__(self, source: Shipment | str, recipe: Recipe) -> None:
         model = source.load(recipe.options) if isinstance(source, Shipment) else load(source, **recipe.options)
         self._runner = Runner(model, recipe)
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def run(self, requests: list[Arrays]) -> list[Arrays | Exception]:
-        async with self._turn:
+        async with self._lock:
             return await asyncio.to_thread(self._runner.run, requests)
 
     async def describe(self) -> tuple[str, str | None]:

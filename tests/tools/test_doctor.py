@@ -12,7 +12,7 @@ import pytest
 from gpurt.device import driver
 from gpurt.numpy_ops.registry import OPERATORS
 from gpurt.tools.doctor import checks, examination
-from gpurt.tools.doctor.finding import Finding
+from gpurt.tools.doctor.examination import Finding
 
 
 def check(name):

@@ -119,7 +119,7 @@ def test_a_whole_models_share_takes_each_steps_larger_floor(save):
     product, tanh = lines_of(path, feeds)
     assert (product.bound, product.floor_ms) == ("arithmetic", pytest.approx(2 * 50**3 / 2e3))
     assert (tanh.bound, tanh.floor_ms) == ("memory", pytest.approx(2 * 2500 * 4 / 1e3))
-    assert roofline.roofline_share(gpurt.load(path, "cpu"), feeds, 290, PEAKS) == pytest.approx((125 + 20) / 290)
+    assert roofline.profile(gpurt.load(path, "cpu"), feeds, 0, PEAKS).floor_ms == pytest.approx(125 + 20)
 
 
 def looping(g):

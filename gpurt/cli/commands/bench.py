@@ -1,37 +1,19 @@
 """`gpurt bench`."""
 
-from __future__ import annotations
-
 import json
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
 
 import gpurt
 from gpurt.cli import files, options, samples, sweeps
-from gpurt.cli.terminal import print_lines, working, working_quietly
-
-if TYPE_CHECKING:
-    from gpurt.tools.profiling.timing import Timing
-
-
-@dataclass(frozen=True)
-class _Visit:
-    point: sweeps.Point
-    timing: Timing | None
-    refusal: str = ""
-
-    @property
-    def items(self) -> int:
-        """The first axis of the first input that has one."""
-        return next((shape[0] for shape in self.point.shapes.values() if shape), 1)
+from gpurt.cli.terminal import print_lines, working
 
 
 def bench(
@@ -77,7 +59,7 @@ def bench(
     _check_destination("--trace", trace)
     # They import the runtime, which neither --help nor the load time should pay for.
     from gpurt.tools.profiling import plot as plotting
-    from gpurt.tools.profiling import report, roofline
+    from gpurt.tools.profiling import report, roofline, timing
     from gpurt.tools.profiling.trace import write_trace
 
     if plot is not None:
@@ -92,29 +74,34 @@ def bench(
             source, device, precision, backend, ranges, keep_fp32=keep_fp32 or (), calibration=calibration
         )
         load_ms = (time.perf_counter() - start) * 1e3
-    with working_quietly() as announce:
+    with working("Timing", spins=False) as announce:
         points, visits = sweep.points(model.inputs, given), []
         for number, point in enumerate(points, 1):
             announce(f"Timing size {number} of {len(points)}" if sweep.is_wanted else "Timing")
-            visits.append(_visit(model, given, point, seconds / len(points)))
+            try:
+                with timing.resident(model, _arrays(model, given, point)) as work:
+                    visit = timing.Visit(point.sizes, point.shapes, timing.measure(work, seconds / len(points)))
+            except gpurt.Error as error:
+                visit = timing.Visit(point.sizes, point.shapes, None, str(error))
+            visits.append(visit)
         first = visits[0]
         if all(visit.timing is None for visit in visits):
             raise gpurt.Error("No size of the sweep ran. At the first: " * (len(visits) > 1) + first.refusal)
         if profile:
             announce("Profiling")
-        steps = roofline.profile(model, _arrays(model, given, first.point), seconds) if profile else None
+        steps = roofline.profile(model, _arrays(model, given, points[0]), seconds) if profile else None
 
     heading = f"{source} on {model.device} in {model.precision}" + f", with {backend}" * (backend != "native")
     setting = {"device": model.device, "precision": model.precision, "backend": backend, "load_ms": load_ms}
     if sweep.is_wanted:
-        found = setting | {"sweep": [{"sizes": visit.point.sizes} | _as_json(visit) for visit in visits]}
-        lines = [heading, f"load        {load_ms:10.3f} ms", "", *_sweep_lines(visits)]
+        found = setting | {"sweep": [{"sizes": visit.sizes} | report.visit_as_json(visit) for visit in visits]}
+        lines = [heading, f"load        {load_ms:10.3f} ms", "", *report.sweep_lines(visits)]
     else:
         assert first.timing is not None
         types = {spec.name: given[spec.name].dtype if spec.name in given else spec.dtype for spec in model.inputs}
-        found = setting | _as_json(first)
-        lines = [heading, *(f"{name}: {types[name]} {shape}" for name, shape in first.point.shapes.items())]
-        lines += [f"load        {load_ms:10.3f} ms", *_timing_lines(first.timing, first.items)]
+        found = setting | report.visit_as_json(first)
+        lines = [heading, *(f"{name}: {types[name]} {shape}" for name, shape in first.shapes.items())]
+        lines += [f"load        {load_ms:10.3f} ms", *report.timing_lines(first.timing, first.items)]
         if steps is not None:
             found["profile"] = report.as_json(steps, first.timing.median)
             lines += ["", *report.lines(steps, first.timing.median, on_gpu=model.device != "cpu")]
@@ -123,7 +110,7 @@ def bench(
     else:
         print_lines(lines)
     if plot is not None:
-        plotting.write_plot(plot, heading, [(visit.point.sizes, visit.timing) for visit in visits])
+        plotting.write_plot(plot, heading, visits)
     if trace is not None and steps is not None:
         write_trace(trace, steps, source, model.device)
 
@@ -134,67 +121,6 @@ def _check_destination(option: str, path: Path | None) -> None:
         raise gpurt.Error(f"{option} takes a file in a folder that exists, but found {path}. Choose another path.")
 
 
-def _arrays(model: gpurt.Model, given: Mapping[str, np.ndarray], point: sweeps.Point) -> dict[str, np.ndarray]:
+def _arrays(model: "gpurt.Model", given: Mapping[str, np.ndarray], point: sweeps.Point) -> dict[str, np.ndarray]:
     made_up = {name: shape for name, shape in point.shapes.items() if name not in given}
     return samples.complete(model.inputs, given, made_up)
-
-
-def _visit(model: gpurt.Model, given: Mapping[str, np.ndarray], point: sweeps.Point, seconds: float) -> _Visit:
-    from gpurt.tools.profiling import timing
-
-    try:
-        with timing.resident(model, _arrays(model, given, point)) as work:
-            return _Visit(point, timing.measure(work, seconds))
-    except gpurt.Error as error:
-        return _Visit(point, None, str(error))
-
-
-def _as_json(visit: _Visit) -> dict[str, Any]:
-    if (result := visit.timing) is None:
-        return {"inputs": visit.point.shapes, "error": visit.refusal}
-    times = ("first", "median", "fastest", "percentile_90", "percentile_99", "mean")
-    return {
-        "inputs": visit.point.shapes,
-        "rounds": result.rounds,
-        **{f"{key}_ms": getattr(result, key) for key in times},
-        "too_few_calls_for": result.unsupported_percentiles,
-        "calls_per_second": result.calls_per_second,
-        "items_per_call": visit.items,
-        "items_per_second": result.calls_per_second * visit.items,
-    }
-
-
-def _timing_lines(result: Timing, items: int) -> Iterator[str]:
-    from gpurt.tools.profiling.timing import ROUNDS_FOR_PERCENTILE
-
-    yield f"first call  {result.first:10.3f} ms"
-    yield f"median      {result.median:10.3f} ms  over {result.rounds} calls"
-    yield f"fastest     {result.fastest:10.3f} ms"
-    for percentile, value in ((90, result.percentile_90), (99, result.percentile_99)):
-        warning = f"  too few calls to tell: it needs {ROUNDS_FOR_PERCENTILE[percentile]}, so raise --seconds"
-        yield f"{percentile}% within  {value:10.3f} ms" + warning * (percentile in result.unsupported_percentiles)
-    yield f"throughput  {result.calls_per_second:10.1f} calls/s"
-    yield f"            {result.calls_per_second * items:10.1f} items/s, at {items} in a call"
-
-
-def _sweep_lines(visits: Sequence[_Visit]) -> Iterator[str]:
-    from gpurt.tools.profiling.report import table
-
-    columns = ("first ms", "median ms", "first/median", "p90 ms", "p99 ms", "calls", "calls/s", "items/s")
-    rows = [[*visits[0].point.sizes, *columns]]
-    for visit in visits:
-        rows.append(row := list(map(str, visit.point.sizes.values())))
-        if (result := visit.timing) is None:
-            row += ["refused", *[""] * (len(columns) - 1)]
-            continue
-        row += [f"{result.first:.3f}", f"{result.median:.3f}", f"{result.first / result.median:.2f}"]
-        for percentile, value in ((90, result.percentile_90), (99, result.percentile_99)):
-            row.append("-" if percentile in result.unsupported_percentiles else f"{value:.3f}")
-        row += [str(result.rounds), f"{result.calls_per_second:.1f}", f"{result.calls_per_second * visit.items:.1f}"]
-    yield from table(rows, ">" * len(rows[0]))
-    if any(visit.timing is not None and visit.timing.unsupported_percentiles for visit in visits):
-        yield "\nA percentile shown as - had too few calls to tell. Raise --seconds."
-    for visit in visits:
-        if visit.timing is None:
-            sizes = ", ".join(f"{name}={size}" for name, size in visit.point.sizes.items())
-            yield f"Refused at {sizes}: {visit.refusal}"

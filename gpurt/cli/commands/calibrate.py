@@ -7,7 +7,6 @@ import typer
 
 import gpurt
 from gpurt.cli import files, options
-from gpurt.cli.sample_files import SampleFiles
 from gpurt.support.calibration_table import DEFAULT_METHOD, DEFAULT_PERCENTILE
 
 
@@ -36,6 +35,6 @@ def calibrate(
       gpurt run model.onnx --precision int8 --calibration table.json --input image=image.npy
     """
     files.check_destination(output)
-    table = gpurt.calibrate(source, SampleFiles(samples), method, percentile=percentile)
+    table = gpurt.calibrate(source, files.SampleFiles(samples), method, percentile=percentile)
     table.save(output)
     print(f"Wrote {output}: {len(table.ranges)} layers, from {table.samples} samples, by {table.method}")

@@ -62,7 +62,6 @@ def compare(
     for each in (subject, reference):
         if each.precision != each.settings.precision:
             raise gpurt.Error(f"{each.settings.precision} was asked for, but it would run as {each}. Choose another.")
-    tolerance = verdict.default_tolerance(subject, reference) if tolerance is None else tolerance
     with working("Comparing") as announce:
         found = verdict.compare(subject, reference, arrays, tolerance, searches=search, announce=announce)
     if as_json:

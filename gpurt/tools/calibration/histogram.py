@@ -55,19 +55,19 @@ class Histogram:
         return min(max(self.low, -limit), limit), max(min(self.high, limit), -limit)
 
 
-def _least_divergent(counts: np.ndarray, levels: int) -> int:
+def _least_divergent(counts: np.ndarray, quantized_values: int) -> int:
     """How many bins to keep, so that quantising them loses least information, by Kullback and Leibler's measure."""
     counts = counts.astype(np.float64)
-    candidates = np.unique(np.linspace(levels, counts.size, _MOST_CANDIDATES).astype(int))[::-1]
-    return int(min(candidates, key=lambda kept: _divergence(counts, kept, levels)))
+    candidates = np.unique(np.linspace(quantized_values, counts.size, _MOST_CANDIDATES).astype(int))[::-1]
+    return int(min(candidates, key=lambda kept: _divergence(counts, kept, quantized_values)))
 
 
-def _divergence(counts: np.ndarray, kept: int, levels: int) -> float:
+def _divergence(counts: np.ndarray, kept: int, quantized_values: int) -> float:
     clipped = counts[:kept].copy()
     clipped[-1] += counts[kept:].sum()
-    level, is_used = np.arange(kept) * levels // kept, clipped > 0
-    # A level's count is shared evenly among its bins that are in use. What was clipped is missing from it.
-    shared = np.bincount(level, counts[:kept])[level[is_used]] / np.bincount(level, is_used)[level[is_used]]
+    value, is_used = np.arange(kept) * quantized_values // kept, clipped > 0
+    # A quantised value's count is shared evenly among its bins in use. What was clipped is missing from it.
+    shared = np.bincount(value, counts[:kept])[value[is_used]] / np.bincount(value, is_used)[value[is_used]]
     if not shared.all():
         return math.inf
     return float(np.sum(clipped[is_used] * np.log(clipped[is_used] / shared)))

@@ -44,7 +44,7 @@ class _Means:
 
 
 class Observer:
-    """It keeps no tensor past its layer's turn. Any number of threads may give it samples."""
+    """It keeps no tensor once its layer has run. Any number of threads may give it samples."""
 
     def __init__(self, model: Imported, method: str, percentile: float) -> None:
         if method not in METHODS:

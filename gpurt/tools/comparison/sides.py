@@ -92,10 +92,8 @@ class Side:
                 is_made = bool(value.uses()) or value.is_graph_output()
                 nearest[value] = parents if is_data else frozenset()
                 if origin and origin not in taps and is_data and is_made and (known.dtype or lowered is None):
-                    taps[origin], nearest[value] = (
-                        Tap(origin, node.name or "", node.op_type, parents),
-                        frozenset([origin]),
-                    )
+                    taps[origin] = Tap(origin, node.name or "", node.op_type, parents)
+                    nearest[value] = frozenset([origin])
                     exposed.append(value)
         if lowered is not None:
             _expose(graph, exposed)

@@ -31,10 +31,6 @@ class Verdict:
         return self.accepts(self.outputs)
 
 
-def default_tolerance(*sides: Side) -> float:
-    return max(TOLERANCES[side.precision] for side in sides)
-
-
 def _results(model: Model, inputs: Mapping[str, Any]) -> list[Any]:
     results = model(**inputs)
     return list(results) if isinstance(results, tuple) else [results]
@@ -44,12 +40,14 @@ def compare(
     subject: Side,
     reference: Side,
     inputs: Mapping[str, Any],
-    tolerance: float,
+    tolerance: float | None,
     *,
     searches: bool,
     announce: Callable[[str], None],
 ) -> Verdict:
     """Outputs are judged on the model as it loads: exposing a value stops its kernel from being fused."""
+    if tolerance is None:
+        tolerance = max(TOLERANCES[subject.precision], TOLERANCES[reference.precision])
     announce("Running each layer")
     watched = subject.watch()
     count = len(watched.output_parents)

@@ -1,1 +1,1 @@
-"""Tries each part of the installation for real, and says what would mend it."""
+"""Tries each part of the installation for real, and says what would fix it."""

@@ -11,8 +11,7 @@ from pathlib import Path
 from gpurt.device import compiler, driver, open_device
 from gpurt.support.errors import Error
 from gpurt.tools.doctor import trial
-from gpurt.tools.doctor.examination import Check
-from gpurt.tools.doctor.finding import Finding
+from gpurt.tools.doctor.examination import Check, Finding
 
 _TYPICAL_GPU = (8, 0)
 _NO_GPU = Finding("skipped", "It needs a working GPU.")
@@ -131,9 +130,8 @@ def gpus() -> Finding:
             continue
         for precision in ("fp32", "fp16"):
             trial.run(f"cuda:{index}", precision)
-        reports.append(
-            "cuda:{} ({}, {}.{}) ran a model right in fp32 and fp16.".format(index, gpu.name, *gpu.capability)
-        )
+        major, minor = gpu.capability
+        reports.append(f"cuda:{index} ({gpu.name}, {major}.{minor}) ran a model right in fp32 and fp16.")
         usable += 1
     detail = " ".join(dict.fromkeys(reports)) or "The driver offers none."
     if usable:
@@ -154,9 +152,8 @@ def cupy() -> Finding:
     if not _has_gpu():
         return Finding("skipped", "It imports. Computing needs a working GPU.")
     trial.require_close(module.asarray(trial.X).T.astype("float64", order="C").get(), trial.X.T)
-    return Finding(
-        "ok", f"{' '.join(f'{name} {importlib.metadata.version(name)}' for name in builds) or 'It'} computed right."
-    )
+    versions = " ".join(f"{name} {importlib.metadata.version(name)}" for name in builds)
+    return Finding("ok", f"{versions or 'It'} computed right.")
 
 
 def cublas() -> Finding:

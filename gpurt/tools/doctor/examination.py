@@ -3,11 +3,21 @@
 import multiprocessing
 import os
 from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from typing import Literal
 
-from gpurt.tools.doctor.finding import Finding
 
-Check = tuple[Callable[[], Finding], Callable[[], str]]  # The trial, and the command that mends it if it breaks.
+@dataclass(frozen=True)
+class Finding:
+    """What is "absent" or "skipped" leaves gpurt usable. What "failed" is installed, or needed here, and broken."""
+
+    status: Literal["ok", "absent", "skipped", "failed"]
+    detail: str
+    fix: str | None = None  # A command.
+
+
+Check = tuple[Callable[[], Finding], Callable[[], str]]  # The trial, and the command that fixes it if it breaks.
 PATIENCE_SECONDS = 300.0
 
 

@@ -20,7 +20,7 @@ def model_file() -> Iterator[Path]:
 
     model = onnx.parser.parse_model(
         f'<ir_version: 10, opset_import: ["": 21]> trial (float[{SIDE}, {SIDE}] x) => (float[{SIDE}, {SIDE}] y)'
-        "{ product = MatMul(x, weight) bent = Tanh(product) y = Add(bent, x) }"
+        "{ linear = MatMul(x, weight) activated = Tanh(linear) y = Add(activated, x) }"
     )
     model.graph.initializer.append(onnx.numpy_helper.from_array(WEIGHT, "weight"))
     with tempfile.TemporaryDirectory() as folder:

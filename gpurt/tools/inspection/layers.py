@@ -27,7 +27,7 @@ RUNNERS = {
     "port": "Input or output",
 }
 _PRECISIONS = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
-_PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
+_GEMMS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 
 
 @dataclass(frozen=True)
@@ -128,9 +128,9 @@ def _size(size: int | Expression) -> int | str:
 
 
 def _precision(op: str, inputs: Sequence[Operand], outputs: Sequence[Operand], *, allows_tf32: bool) -> str:
-    """A product's is that of its operands, and any other op's that of its result."""
-    is_product = op in _PRODUCTS or op.endswith("Integer")
-    dtype = next((each.dtype for each in (inputs if is_product or not outputs else outputs)), None) or ""
-    if is_product and dtype in ("float32", "uint8"):
+    """A GEMM or a convolution has that of its operands, and any other op that of its result."""
+    is_gemm = op in _GEMMS or op.endswith("Integer")
+    dtype = next((each.dtype for each in (inputs if is_gemm or not outputs else outputs)), None) or ""
+    if is_gemm and dtype in ("float32", "uint8"):
         return "int8" if dtype == "uint8" else "tf32" if allows_tf32 else "fp32"
     return _PRECISIONS.get(dtype, dtype)

@@ -54,15 +54,11 @@ def _count(nodes: Iterable[ir.Node]) -> dict[str, int]:
 
 
 def _states(graph: ir.Graph) -> dict[ir.Node, object]:
-    return {
-        node: (
-            node.op_type,
-            tuple(node.inputs),
-            list(map(id, node.attributes.values())),
-            list(map(_type, node.outputs)),
-        )
-        for node in walk(graph)
-    }
+    states: dict[ir.Node, object] = {}
+    for node in walk(graph):
+        attributes, results = list(map(id, node.attributes.values())), list(map(_type, node.outputs))
+        states[node] = (node.op_type, tuple(node.inputs), attributes, results)
+    return states
 
 
 def _type(value: ir.Value) -> str:

@@ -1,11 +1,11 @@
 """A sweep as a picture: the first visit to each size, beside its steady time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from gpurt.support.errors import Error
 from gpurt.support.files import draft_of
-from gpurt.tools.profiling.timing import Timing
+from gpurt.tools.profiling.timing import Timing, Visit
 
 _FORMATS = (".svg", ".png")
 _MOST_IN_LEGEND = 10  # As many as there are colours.
@@ -21,25 +21,25 @@ def check_can_plot(path: Path) -> None:
         raise Error('--plot needs Matplotlib. Install it with: pip install "gpurt[profile]"') from error
 
 
-def write_plot(path: Path, title: str, results: Sequence[tuple[Mapping[str, int], Timing | None]]) -> None:
-    """The size with the most values runs across, and each choice of the others has a colour. None is a refusal."""
+def write_plot(path: Path, title: str, visits: Sequence[Visit]) -> None:
+    """The size with the most values runs across, and each choice of the others has a colour."""
     import matplotlib
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
     from matplotlib.ticker import MaxNLocator
 
-    across = max(results[0][0], key=lambda name: len({sizes[name] for sizes, _ in results}))
+    across = max(visits[0].sizes, key=lambda name: len({visit.sizes[name] for visit in visits}))
     curves: dict[str, list[tuple[int, Timing]]] = {}
-    for sizes, timing in sorted(results, key=lambda result: result[0][across]):
-        if timing is not None:
-            label = ", ".join(f"{name} = {size}" for name, size in sizes.items() if name != across)
-            curves.setdefault(label, []).append((sizes[across], timing))
+    for visit in sorted(visits, key=lambda visit: visit.sizes[across]):
+        if visit.timing is not None:
+            label = ", ".join(f"{name} = {size}" for name, size in visit.sizes.items() if name != across)
+            curves.setdefault(label, []).append((visit.sizes[across], visit.timing))
 
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none"}):
         figure = Figure(figsize=(8, 4.5), dpi=150, layout="constrained")
         axes = figure.subplots()
         key = "C0" if len(curves) == 1 else "dimgray"
-        has_tails = all(each is None or 90 not in each.unsupported_percentiles for _, each in results)
+        has_tails = all(90 not in each.unsupported_percentiles for curve in curves.values() for _, each in curve)
         legend = [
             Line2D([], [], color=key, marker="o", markersize=4, label="median" + ", shaded to p90" * has_tails),
             Line2D([], [], color=key, marker="^", fillstyle="none", linestyle=":", label="first visit"),
@@ -53,10 +53,10 @@ def write_plot(path: Path, title: str, results: Sequence[tuple[Mapping[str, int]
             axes.plot(x, [each.first for each in timings], color=color, marker="^", fillstyle="none", linestyle=":")
             if label and len(curves) <= _MOST_IN_LEGEND:
                 legend.append(Line2D([], [], color=color, label=label))
-        if refused := [sizes[across] for sizes, timing in results if timing is None]:
+        if refused := [visit.sizes[across] for visit in visits if visit.timing is None]:
             on_axis = axes.get_xaxis_transform()
             legend += axes.plot(refused, [0] * len(refused), "rx", transform=on_axis, clip_on=False, label="refused")
-        times = [time for _, each in results if each is not None for time in (each.first, each.median)]
+        times = [time for curve in curves.values() for _, each in curve for time in (each.first, each.median)]
         if max(times) > _LOG_FROM * min(times):
             axes.set_yscale("log")
             axes.yaxis.set_major_formatter("{x:g}")

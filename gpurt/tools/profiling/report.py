@@ -1,16 +1,17 @@
-"""A profile as text, and as JSON."""
+"""Timings and profiles as text, and as JSON."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gpurt.tools.profiling.recorder import Step
 from gpurt.tools.profiling.roofline import Profile
+from gpurt.tools.profiling.timing import ROUNDS_FOR_PERCENTILE, Timing, Visit
 
 _MOST_NAMES = 8  # An engine may hold a whole model.
 _WIDEST_LABEL = 32
 
 
-def table(rows: Sequence[Sequence[str]], alignments: str) -> Iterator[str]:
+def _table(rows: Sequence[Sequence[str]], alignments: str) -> Iterator[str]:
     """`alignments` has a < or a > for each column."""
     widths = [max(len(row[column]) for row in rows) for column in range(len(alignments))]
     for row in rows:
@@ -42,7 +43,7 @@ def lines(found: Profile, median_ms: float, *, on_gpu: bool) -> Iterator[str]:
                 f"for {title(step)}" if step.is_copy else title(step),
             )
         )
-    yield from table(rows, ">>>>>><<<")
+    yield from _table(rows, ">>>>>><<<")
     yield ""
     yield f"steps       {found.milliseconds:10.3f} ms  the sum of their medians over {found.rounds} calls"
     if on_gpu:
@@ -81,3 +82,50 @@ def as_json(found: Profile, median_ms: float) -> dict[str, Any]:
         "peaks": vars(found.peaks),
         "steps": steps,
     }
+
+
+def visit_as_json(visit: Visit) -> dict[str, Any]:
+    if (result := visit.timing) is None:
+        return {"inputs": visit.shapes, "error": visit.refusal}
+    times = ("first", "median", "fastest", "percentile_90", "percentile_99", "mean")
+    return {
+        "inputs": visit.shapes,
+        "rounds": result.rounds,
+        **{f"{key}_ms": getattr(result, key) for key in times},
+        "too_few_calls_for": result.unsupported_percentiles,
+        "calls_per_second": result.calls_per_second,
+        "items_per_call": visit.items,
+        "items_per_second": result.calls_per_second * visit.items,
+    }
+
+
+def timing_lines(result: Timing, items: int) -> Iterator[str]:
+    yield f"first call  {result.first:10.3f} ms"
+    yield f"median      {result.median:10.3f} ms  over {result.rounds} calls"
+    yield f"fastest     {result.fastest:10.3f} ms"
+    for percentile, value in ((90, result.percentile_90), (99, result.percentile_99)):
+        warning = f"  too few calls to tell: it needs {ROUNDS_FOR_PERCENTILE[percentile]}, so raise --seconds"
+        yield f"{percentile}% within  {value:10.3f} ms" + warning * (percentile in result.unsupported_percentiles)
+    yield f"throughput  {result.calls_per_second:10.1f} calls/s"
+    yield f"            {result.calls_per_second * items:10.1f} items/s, at {items} in a call"
+
+
+def sweep_lines(visits: Sequence[Visit]) -> Iterator[str]:
+    columns = ("first ms", "median ms", "first/median", "p90 ms", "p99 ms", "calls", "calls/s", "items/s")
+    rows = [[*visits[0].sizes, *columns]]
+    for visit in visits:
+        rows.append(row := list(map(str, visit.sizes.values())))
+        if (result := visit.timing) is None:
+            row += ["refused", *[""] * (len(columns) - 1)]
+            continue
+        row += [f"{result.first:.3f}", f"{result.median:.3f}", f"{result.first / result.median:.2f}"]
+        for percentile, value in ((90, result.percentile_90), (99, result.percentile_99)):
+            row.append("-" if percentile in result.unsupported_percentiles else f"{value:.3f}")
+        row += [str(result.rounds), f"{result.calls_per_second:.1f}", f"{result.calls_per_second * visit.items:.1f}"]
+    yield from _table(rows, ">" * len(rows[0]))
+    if any(visit.timing is not None and visit.timing.unsupported_percentiles for visit in visits):
+        yield "\nA percentile shown as - had too few calls to tell. Raise --seconds."
+    for visit in visits:
+        if visit.timing is None:
+            sizes = ", ".join(f"{name}={size}" for name, size in visit.sizes.items())
+            yield f"Refused at {sizes}: {visit.refusal}"

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,10 +57,11 @@ def check_backend(backend: str) -> None:
 
 def profile(model: Model, inputs: Mapping[str, np.ndarray], seconds: float, peaks: Peaks | None = None) -> Profile:
     """Records calls for about `seconds`. The peaks are measured unless they are given."""
-    recorder = _recorder_for(model)
+    check_backend(model._settings.backend)
+    recorder = Recorder(model._gpu, allows_tf32=model.precision == "tf32")
     laps: list[dict[Step, float]] = []
     with timing.resident(model, inputs) as work:
-        call = recorder.record(work)
+        recorder.record(work)
         deadline = time.perf_counter() + seconds
         while len(laps) < timing.LEAST_ROUNDS or (len(laps) < _MOST_ROUNDS and time.perf_counter() < deadline):
             call = recorder.record(work)
@@ -68,37 +69,14 @@ def profile(model: Model, inputs: Mapping[str, np.ndarray], seconds: float, peak
             for span in call.spans:
                 laps[-1][span.step] += span.own
     steps = list(recorder.steps.values())
-    peaks = peaks or _peaks_for(model, steps)
+    precisions = {precision for step in steps if _is_on_device(model, step) for precision in step.cost.flops}
+    peaks = peaks or measure_peaks(model._gpu, sorted(precisions))
     lines = [Line(step, statistics.median(lap[step] for lap in laps), *_floor(model, step, peaks)) for step in steps]
     return Profile(lines, peaks, len(laps), call)
 
 
-def roofline_share(
-    model: Model, inputs: Mapping[str, np.ndarray], milliseconds: float, peaks: Peaks | None = None
-) -> float:
-    """How near a call that takes `milliseconds` comes to the sum of its steps' floors. 1 is the limit.
-
-    It runs the model once, since loops and sizes may depend on the data.
-    """
-    recorder = _recorder_for(model)
-    with timing.resident(model, inputs) as work:
-        recorder.record(work)
-    peaks = peaks or _peaks_for(model, recorder.steps.values())
-    return sum(_floor(model, step, peaks)[0] or 0 for step in recorder.steps.values()) / milliseconds
-
-
-def _recorder_for(model: Model) -> Recorder:
-    check_backend(model._settings.backend)
-    return Recorder(timing.gpu_of(model), allows_tf32=model.precision == "tf32")
-
-
 def _is_on_device(model: Model, step: Step) -> bool:
     return step.on_gpu or model.device == "cpu"
-
-
-def _peaks_for(model: Model, steps: Iterable[Step]) -> Peaks:
-    precisions = {precision for step in steps if _is_on_device(model, step) for precision in step.cost.flops}
-    return measure_peaks(timing.gpu_of(model), sorted(precisions))
 
 
 def _floor(model: Model, step: Step, peaks: Peaks) -> tuple[float | None, str | None]:

@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.device import Device
-from gpurt.device.choosing import find_device
 from gpurt.model import Model
 from gpurt.runtime.inputs import host_array
 from gpurt.runtime.transfers import asarray
@@ -54,6 +52,21 @@ class Timing:
         return [percentile for percentile, least in ROUNDS_FOR_PERCENTILE.items() if self.rounds < least]
 
 
+@dataclass(frozen=True)
+class Visit:
+    """One size of a sweep, with its timing or the reason why the model refused it."""
+
+    sizes: dict[str, int]  # Those that vary.
+    shapes: dict[str, tuple[int, ...]]
+    timing: Timing | None
+    refusal: str = ""
+
+    @property
+    def items(self) -> int:
+        """The first axis of the first input that has one."""
+        return next((shape[0] for shape in self.shapes.values() if shape), 1)
+
+
 def _repeat(lap: Callable[[], None], rounds: int) -> None:
     for _ in range(rounds):
         lap()
@@ -84,10 +97,6 @@ def measure(work: Work, seconds: float = 1.0, repeat: Callable[[Callable[[], Non
     )
 
 
-def gpu_of(model: Model) -> Device | None:
-    return find_device(model.device)
-
-
 @contextmanager
 def resident(model: Model, inputs: Mapping[str, np.ndarray]) -> Iterator[Work]:
     """The model's public call, on copies of the inputs that are already on its device."""
@@ -96,7 +105,7 @@ def resident(model: Model, inputs: Mapping[str, np.ndarray]) -> Iterator[Work]:
         **inputs,
         **{spec.name: host_array(spec, inputs[spec.name]) for spec in model.inputs if spec.name in inputs},
     }
-    if (device := gpu_of(model)) is None:
+    if (device := model._gpu) is None:
         yield Work(lambda: model.run(typed))
         return
     with device.activate():

@@ -35,6 +35,7 @@ class Columns:
         for spec in (*outline.inputs, *(spec for spec in outline.outputs if spec.name in self._outputs)):
             if spec.dtype is None:
                 raise Error(f"A column cannot hold {spec}. Export the model with plain tensors.")
+        self.read = list(dict.fromkeys(self._inputs.values()))
         self._batched = {spec.name for spec in outline.outputs if self._has_batch_axis(spec)}
 
     def _has_batch_axis(self, output: Spec) -> bool:
@@ -44,10 +45,6 @@ class Columns:
             return all(symbol.index == 0 for symbol in symbols_in([sizes[0]]))
         leading = {spec.shape[0] for spec in outline.inputs if spec.shape} - {"?"}
         return output.shape is not None and bool(leading.intersection(output.shape[:1]))
-
-    @property
-    def read(self) -> list[str]:
-        return list(dict.fromkeys(self._inputs.values()))
 
     def check(self, present: Sequence[str]) -> None:
         for name, column in self._inputs.items():

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Any, Protocol, TypeVar
 
+from prometheus_client import generate_latest
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -72,7 +73,7 @@ class Gateway:
         match action:
             case "/infer":
                 response = await self._admit(request)
-                self._metrics.count_request(response.status_code)
+                self._metrics.requests.labels(self._name, str(response.status_code)).inc()
                 return response
             case "/ready" | "/v2/health/ready":
                 ready = await self._replicas.is_ready()
@@ -83,7 +84,7 @@ class Gateway:
             case "/v2":
                 return _json({"name": "gpurt", "version": version("gpurt"), "extensions": ["binary_tensor_data"]})
             case "/metrics":
-                return Response(self._metrics.text(), media_type=metrics.CONTENT_TYPE)
+                return Response(generate_latest(self._metrics.registry), media_type=metrics.CONTENT_TYPE)
         return _json(self._metadata)
 
     async def _admit(self, request: Request) -> Response:

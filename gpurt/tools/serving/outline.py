@@ -93,10 +93,8 @@ def outline_of(path: str | os.PathLike[str], load_options: Mapping[str, Any]) ->
         return None if shape is None else tuple(size if symbols_in([size]) <= known else None for size in shape)
 
     output_sizes = {spec.name: settled(facts(value).shape) for spec, value in zip(outputs, graph.outputs, strict=True)}
-    outline = Outline(
-        inputs, outputs, input_sizes, output_sizes, why_rows_may_mix(graph, [spec.name for spec in outputs])
-    )
+    why_unbatched = why_rows_may_mix(graph, [spec.name for spec in outputs])
     names: dict[object, str] = {value: spec.name for spec, value in zip(inputs, graph.inputs, strict=True)}
     for symbol in symbols.values():
         symbol.source = names[symbol.source]
-    return outline
+    return Outline(inputs, outputs, input_sizes, output_sizes, why_unbatched)

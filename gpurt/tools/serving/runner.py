@@ -47,11 +47,10 @@ class Runner:
 
     def run(self, requests: Sequence[Arrays]) -> list[Arrays | Exception]:
         """The outputs of each request, or what it alone raises. Several must have one batch key."""
-        padded = len(requests) > 1 or bool(self._recipe.padding.axes)
         try:
             return list(self._run_joined(requests))
         except Exception as error:
-            if not padded:
+            if len(requests) == 1 and not self._recipe.padding.axes:
                 return [error]
         if len(requests) > 1:
             half = len(requests) // 2
