@@ -1,9 +1,24 @@
-"""Reading and checking the small inputs that steer an op: axes, sizes and indices."""
+"""Reading and checking the small inputs that steer an op: axes, sizes, indices and shared attributes."""
 
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+
+from .registry import Function
+
+
+def attributes_of(source: Callable[..., Any]) -> Callable[[Function], Function]:
+    """For an op that passes `**attributes` on to `source`: its signature lists those that `source` takes."""
+    shared = [each for each in inspect.signature(source).parameters.values() if each.kind is each.KEYWORD_ONLY]
+
+    def extend(function: Any) -> Any:
+        *own, _ = inspect.signature(function).parameters.values()
+        function.__signature__ = inspect.Signature([*own, *shared])
+        return function
+
+    return extend
 
 
 def integers(array: np.ndarray) -> list[int]:

@@ -7,24 +7,23 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from gpurt.graph.shapes.inference import opset_of
+from gpurt.graph.edit import subgraphs
+from gpurt.graph.shapes.inference import node_proto, opset_of
 
 
 def _evaluator(node: ir.Node) -> Any:
     from onnx.reference import ReferenceEvaluator  # Late, because few models need it and it is slow to import.
 
-    inputs = ["" if value is None else f"in{index}" for index, value in enumerate(node.inputs)]
-    outputs = [f"out{index}" for index in range(len(node.outputs))]
-    proto = onnx.helper.make_node(node.op_type, inputs, outputs, domain=node.domain)
-    proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
-    given, wanted = ([onnx.ValueInfoProto(name=name) for name in names if name] for names in (inputs, outputs))
+    proto = node_proto(node)
+    given, wanted = (
+        [onnx.ValueInfoProto(name=name) for name in names if name] for names in (proto.input, proto.output)
+    )
     opsets = {"": onnx.defs.onnx_opset_version(), node.domain: opset_of(node)}
     return ReferenceEvaluator(onnx.helper.make_graph([proto], "one op", given, wanted), opsets=opsets)
 
 
 def can_run(node: ir.Node) -> bool:
-    has_subgraph = any(each.type == ir.AttributeType.GRAPH for each in node.attributes.values())
-    if has_subgraph or not onnx.defs.has(node.op_type, node.domain):
+    if subgraphs(node) or not onnx.defs.has(node.op_type, node.domain):
         return False
     try:
         _evaluator(node)

@@ -60,11 +60,6 @@ def describe(node: ir.Node, shapes: Iterable[object]) -> str:
     return f"{node.op_type} node {node.name!r} (input shapes {', '.join(map(str, shapes))})"
 
 
-def _malformed(node: ir.Node, problem: str) -> Error:
-    shapes = (list(shape) if (shape := facts(value).shape) is not None else "?" for value in node.inputs if value)
-    return Error(f"The model cannot run at any size: {describe(node, shapes)} {problem}. Export the model again.")
-
-
 def infer_node(node: ir.Node) -> None:
     operation = Operation(node)
     node.meta["requirements"], node.meta["exact"] = [], False
@@ -96,7 +91,8 @@ def infer_node(node: ir.Node) -> None:
 def _refuse(node: ir.Node, problem: str) -> None:
     """In a branch, which may never be taken, the node is left for NumPy to refuse."""
     if node.graph is None or not node.graph.meta.get("conditional"):
-        raise _malformed(node, problem)
+        shapes = (list(shape) if (shape := facts(value).shape) is not None else "?" for value in node.inputs if value)
+        raise Error(f"The model cannot run at any size: {describe(node, shapes)} {problem}. Export the model again.")
     node.meta["requirements"] = []
 
 
@@ -122,25 +118,25 @@ def opset_of(node: ir.Node) -> int:
 def _type_proto(value: ir.Value) -> onnx.TypeProto:
     known = facts(value)
     if known.dtype is None:
-        return value.meta.get("type") or _declared_type(value)
+        declared = onnx.TypeProto() if value.type is None else ir.serde.serialize_type(value.type)
+        return value.meta.get("type") or declared
     sizes = None if known.shape is None else [size if isinstance(size, int) else None for size in known.shape]
     return onnx.helper.make_tensor_type_proto(ir.DataType.from_numpy(known.dtype), sizes)
 
 
-def _declared_type(value: ir.Value) -> onnx.TypeProto:
-    return onnx.TypeProto() if value.type is None else ir.serde.serialize_type(value.type)
+def node_proto(node: ir.Node) -> onnx.NodeProto:
+    """The node on its own, with inputs named in0, in1... and outputs out0, out1..."""
+    inputs = ["" if value is None else f"in{index}" for index, value in enumerate(node.inputs)]
+    outputs = [f"out{index}" for index in range(len(node.outputs))]
+    proto = onnx.helper.make_node(node.op_type, inputs, outputs, domain=node.domain)
+    proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
+    return proto
 
 
 def _infer_with_onnx(node: ir.Node) -> None:
     """For an op with no rule. It runs on the host, so only types, ranks and fixed sizes are wanted."""
-    inputs = {f"in{index}": value for index, value in enumerate(node.inputs) if value is not None}
-    proto = onnx.helper.make_node(
-        node.op_type,
-        [f"in{index}" if value is not None else "" for index, value in enumerate(node.inputs)],
-        [f"out{index}" for index in range(len(node.outputs))],
-        domain=node.domain,
-    )
-    proto.attribute.extend(ir.serde.serialize_attribute(attribute) for attribute in node.attributes.values())
+    proto = node_proto(node)
+    inputs = {name: value for name, value in zip(proto.input, node.inputs, strict=True) if value is not None}
     data = {
         name: onnx.numpy_helper.from_array(array)
         for name, value in inputs.items()
@@ -179,9 +175,7 @@ def _declare_either(value: ir.Value, choices: Sequence[ir.Value]) -> None:
 
 def _infer_control_flow(operation: Operation) -> None:
     node = operation.node
-    bodies = [
-        attribute.as_graph() for attribute in node.attributes.values() if attribute.type == ir.AttributeType.GRAPH
-    ]
+    bodies = [each.as_graph() for each in node.attributes.values() if each.type == ir.AttributeType.GRAPH]
     for body in bodies:
         body.meta[OPSET], body.meta["conditional"] = opset_of(node), True
     if node.op_type == "If":
@@ -206,7 +200,7 @@ def _infer_control_flow(operation: Operation) -> None:
 
 
 def _infer_loop(operation: Operation, body: ir.Graph) -> None:
-    """A carried value keeps only those fixed sizes that a turn of the body leaves as they were."""
+    """A carried value keeps only those fixed sizes that an iteration leaves as they were."""
     counter, condition, *carried = body.inputs
     body.meta["is_loop_body"] = True
     declare(counter, Facts(INT64, ()))

@@ -1,4 +1,4 @@
-"""Convolution and its transpose, of any rank, as matrix products."""
+"""Convolution and its transpose, of any rank, as GEMMs."""
 
 import math
 from collections.abc import Sequence

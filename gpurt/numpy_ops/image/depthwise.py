@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import as_strided
 from ..blocks import block_slices
 from .windows import WindowAxis, Windows
 
-# Output rows in one product. More would multiply more zeros, and fewer would starve BLAS.
+# Output rows in one GEMM. More would multiply more zeros, and fewer would starve BLAS.
 _BAND_ROWS = 4
 # Channels are unfolded in pieces of this size, so that they stay in cache.
 _PIECE_ELEMENTS = 1 << 16

@@ -2,15 +2,28 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from ..arguments import along, check_indices, integers, on_axis
+from ..arguments import along, attributes_of, check_indices, integers, on_axis
 from ..dtypes import widened
 from ..reduce.reductions import maximum_over, mean_over, sum_over, value_range
 from ..registry import op
 from .windows import AutoPad, Windows, per_axis, sliding_windows
+
+
+def _windows(
+    x: np.ndarray,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] | None = None,
+    kernel_shape: Sequence[int],
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Windows:
+    return sliding_windows(x.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode, pooling=True)
 
 
 def _pool(combine: np.ufunc, padded: np.ndarray, windows: Windows) -> np.ndarray:
@@ -26,19 +39,11 @@ def _pool(combine: np.ufunc, padded: np.ndarray, windows: Windows) -> np.ndarray
 
 @op("MaxPool")
 @widened
+@attributes_of(_windows)
 def max_pool(
-    x: np.ndarray,
-    *,
-    auto_pad: AutoPad = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] | None = None,
-    kernel_shape: Sequence[int],
-    pads: Sequence[int] | None = None,
-    storage_order: Literal[0, 1] = 0,
-    strides: Sequence[int] | None = None,
-    outputs: int = 1,
+    x: np.ndarray, *, storage_order: Literal[0, 1] = 0, outputs: int = 1, **attributes: Any
 ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
-    windows = sliding_windows(x.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode, pooling=True)
+    windows = _windows(x, **attributes)
     padded = windows.pad(x, value_range(x.dtype)[0])
     result = _pool(np.maximum, padded, windows)
     if outputs == 1:
@@ -56,18 +61,9 @@ def max_pool(
 
 @op("AveragePool")
 @widened
-def average_pool(
-    x: np.ndarray,
-    *,
-    auto_pad: AutoPad = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Sequence[int] | None = None,
-    kernel_shape: Sequence[int],
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-) -> np.ndarray:
-    windows = sliding_windows(x.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode, pooling=True)
+@attributes_of(_windows)
+def average_pool(x: np.ndarray, *, count_include_pad: int = 0, **attributes: Any) -> np.ndarray:
+    windows = _windows(x, **attributes)
     divisor = np.ones((), x.dtype)
     for position, axis in enumerate(windows.axes, 2):
         # What a window covers beyond the declared padding never counts.
@@ -79,18 +75,9 @@ def average_pool(
 
 @op("LpPool")
 @widened
-def lp_pool(
-    x: np.ndarray,
-    *,
-    auto_pad: AutoPad = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] | None = None,
-    kernel_shape: Sequence[int],
-    p: int = 2,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-) -> np.ndarray:
-    windows = sliding_windows(x.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode, pooling=True)
+@attributes_of(_windows)
+def lp_pool(x: np.ndarray, *, p: int = 2, **attributes: Any) -> np.ndarray:
+    windows = _windows(x, **attributes)
     return _pool(np.add, windows.pad(np.abs(x) ** p), windows) ** (1 / p)
 
 

@@ -1,1 +1,1 @@
-"""Matrix products, and the layers and transforms that are made of them."""
+"""GEMMs, and the layers and transforms that are made of them."""

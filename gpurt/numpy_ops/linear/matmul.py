@@ -1,4 +1,4 @@
-"""MatMul, which the other ops with a matrix product call."""
+"""MatMul, which the other ops with a matrix multiplication call."""
 
 import math
 
@@ -20,7 +20,7 @@ def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
     if a.ndim > 2 and b.ndim == 2:
-        # One tall product packs the weights once; NumPy would call BLAS for each item of the batch.
+        # One tall GEMM packs the weights once; NumPy would call BLAS for each item of the batch.
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
         return (_for_blas(rows) @ _for_blas(b)).reshape(*a.shape[:-1], b.shape[1])
     return _for_blas(a) @ _for_blas(b)

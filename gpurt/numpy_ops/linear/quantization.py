@@ -1,15 +1,13 @@
-"""Linear quantisation, and products of quantised integers."""
+"""Linear quantisation, and GEMMs and convolutions of quantised integers."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..arguments import on_axis, positive_axis
+from ..arguments import attributes_of, on_axis, positive_axis
 from ..dtypes import is_integer, numpy_dtype, widen
 from ..elementwise.casting import convert
 from ..image.convolution import conv
-from ..image.windows import AutoPad
 from ..registry import op
 from .matmul import matmul
 
@@ -104,29 +102,15 @@ def matmul_integer(
 
 
 @op("ConvInteger")
+@attributes_of(conv)
 def conv_integer(
     x: np.ndarray,
     w: np.ndarray,
     x_zero_point: np.ndarray | None = None,
     w_zero_point: np.ndarray | None = None,
-    *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Sequence[int] | None = None,
-    group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    **attributes: Any,
 ) -> np.ndarray:
-    sums = conv(
-        _centered(x, x_zero_point, 1),
-        _centered(w, w_zero_point, 0),
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    sums = conv(_centered(x, x_zero_point, 1), _centered(w, w_zero_point, 0), **attributes)
     return sums.astype(np.int64).astype(np.int32)
 
 
@@ -152,6 +136,7 @@ def quantized_matmul(
 
 
 @op("QLinearConv")
+@attributes_of(conv)
 def quantized_conv(
     x: np.ndarray,
     x_scale: np.ndarray,
@@ -162,26 +147,9 @@ def quantized_conv(
     y_scale: np.ndarray,
     y_zero_point: np.ndarray,
     bias: np.ndarray | None = None,
-    *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Sequence[int] | None = None,
-    group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    **attributes: Any,
 ) -> np.ndarray:
-    sums = conv_integer(
-        x,
-        w,
-        x_zero_point,
-        w_zero_point,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    sums = conv_integer(x, w, x_zero_point, w_zero_point, **attributes)
     if bias is not None:
         sums += _spread(bias, sums, 1)
     return _requantized(sums, _spread(x_scale * w_scale / y_scale, sums, 1), y_zero_point)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..arguments import along, integers, positive_axes, positive_axis, scalar
+from ..arguments import along, integers, positive_axis, scalar
 from ..dtypes import is_integer, widened
 from ..registry import op
 
@@ -25,7 +25,7 @@ def _reduction(name: str) -> Callable[[Reducer], Reducer]:
             if axes is not None and axes.size:
                 chosen = tuple({positive_axis(axis, x.ndim) for axis in integers(axes)})
             else:
-                chosen = positive_axes(range(0 if noop_with_empty_axes else x.ndim), x.ndim)
+                chosen = () if noop_with_empty_axes else tuple(range(x.ndim))
             result = np.asarray(reducer(x, chosen)).astype(x.dtype, copy=False)
             return result if keepdims else result.squeeze(chosen)
 
