@@ -3,14 +3,6 @@
 from gpurt.trt import shape_ranges
 from gpurt.trt.backend import build_engines, claims, make_executor
 from gpurt.trt.options import TensorRtOptions
-from gpurt.trt.report import BuildReport, EngineSummary
+from gpurt.trt.report import BuildReport
 
-__all__ = [
-    "BuildReport",
-    "EngineSummary",
-    "TensorRtOptions",
-    "build_engines",
-    "claims",
-    "make_executor",
-    "shape_ranges",
-]
+__all__ = ["BuildReport", "TensorRtOptions", "build_engines", "claims", "make_executor", "shape_ranges"]

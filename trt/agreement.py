@@ -12,7 +12,7 @@ from gpurt.graph.facts import FLOATS, facts
 from gpurt.kernels_cuda.launch.site import Storage, Target
 from gpurt.runtime.executors import GpuExecutor
 from gpurt.support.errors import Error
-from gpurt.trt.engines import Built
+from gpurt.trt.engines import Built, EngineMaker
 from gpurt.trt.library import EngineError
 from gpurt.trt.runtime import LoadedEngine
 
@@ -31,22 +31,16 @@ class Reference:
     """Native kernels' values at the edges of every subgraph. So each engine is judged alone, on realistic data."""
 
     def __init__(
-        self,
-        graph: ir.Graph,
-        order: Sequence[ir.Node],
-        engines: Sequence[Built],
-        device: Device,
-        target: Target,
-        storage: Storage,
+        self, maker: EngineMaker, engines: Sequence[Built], device: Device, target: Target, storage: Storage
     ) -> None:
-        self._inputs = list(graph.inputs)
+        self._inputs = list(maker.graph.inputs)
         edges = (value for each in engines for value in (*each.inputs.values(), *each.outputs.values()))
         self._edges = list(dict.fromkeys(edges))
-        needed = order[: order.index(engines[-1].nodes[-1]) + 1]
+        needed = maker.order[: maker.order.index(engines[-1].nodes[-1]) + 1]
         self._may_divide_by_zero = any(map(_divides_integers, needed))  # Which has no right answer.
         # It borrows only what is on the GPU already. Whatever it uploads must go when it does.
         borrowed = Storage({key: buffer for key, buffer in storage.weights.items() if buffer.uploaded is not None})
-        plan = cuda.make_partial_plan(graph, target, needed, self._edges, borrowed)
+        plan = cuda.make_partial_plan(maker.graph, target, needed, self._edges, borrowed)
         self._executor = GpuExecutor(plan, device, {}, {})
 
     def values(self, sizes: Mapping[Symbol, int]) -> dict[ir.Value, np.ndarray]:

@@ -74,7 +74,7 @@ def make_executor(
             except EngineError as error:
                 maker.fail(built.nodes, error)
     if engines:
-        _drop_those_that_disagree(engines, maker, graph, device, target, storage)
+        _drop_those_that_disagree(engines, maker, device, target, storage)
     mixed = None
     if engines:
         offloads = [_offload(built, engine, number) for number, (built, engine) in enumerate(engines.items(), 1)]
@@ -91,19 +91,14 @@ def make_executor(
 
 
 def _drop_those_that_disagree(
-    engines: dict[Built, LoadedEngine],
-    maker: EngineMaker,
-    graph: ir.Graph,
-    device: Device,
-    target: Target,
-    storage: Storage,
+    engines: dict[Built, LoadedEngine], maker: EngineMaker, device: Device, target: Target, storage: Storage
 ) -> None:
     reference = None
     for box in maker.narrowed:
         values = None
         for built, engine in list(engines.items()):
             try:
-                reference = reference or agreement.Reference(graph, maker.order, list(engines), device, target, storage)
+                reference = reference or agreement.Reference(maker, list(engines), device, target, storage)
                 values = values or reference.values(box.opt)
                 agreement.check(built, agreement.run_engine(built, engine, device, box.opt, values), values)
             except Error as error:

@@ -82,7 +82,7 @@ class EngineMaker:
         gaps = [(missing_range(graph, profile), profile) for profile in profiles or [{}]]
         self.gap = next((gap for gap, _ in gaps if gap), None)
         self.boxes = [Box.of(graph, profile) for gap, profile in gaps if not gap]
-        self.partition = Partition(graph, options)
+        self.graph, self.partition = graph, Partition(graph, options)
         self.order: list[ir.Node] = []  # These four are filled in by `make`.
         self.conditions: list[Dim] = []
         self.narrowed: list[Box] = []

@@ -1,6 +1,5 @@
 """Divides a graph into the fewest subgraphs for engines that leave it acyclic."""
 
-from collections.abc import Container
 from dataclasses import dataclass
 
 import numpy as np
@@ -99,7 +98,7 @@ class Partition:
     def _subgraph(self, nodes: list[ir.Node]) -> Subgraph:
         inside = {*nodes, *self._idle}
         values = (value for node in nodes for value in node.outputs)
-        return Subgraph(tuple(nodes), tuple(value for value in values if _is_read_beyond(value, inside)))
+        return Subgraph(tuple(nodes), tuple(value for value in values if not inside.issuperset(value.consumers())))
 
     def _declines(self, node: ir.Node) -> str | None:
         if node.op_type in self._options.excluded_ops:
@@ -131,7 +130,3 @@ class Partition:
 def _reads(node: ir.Node) -> list[ir.Value]:
     own = [value for value in node.inputs if value is not None]
     return own + [value for body in subgraphs(node).values() for value in captured(body)]
-
-
-def _is_read_beyond(value: ir.Value, nodes: Container[ir.Node]) -> bool:
-    return any(user not in nodes for user in value.consumers())

@@ -2,19 +2,17 @@
 
 from gpurt.device.arrays import is_device_array
 from gpurt.device.device import BoundLaunch, Device, open_device
-from gpurt.device.handles import Event, Graph, Kernel, Memory, PinnedMemory, Stream
+from gpurt.device.handles import Event, Kernel, Memory, PinnedMemory
 from gpurt.device.source import KernelSource
 
 __all__ = [
     "BoundLaunch",
     "Device",
     "Event",
-    "Graph",
     "Kernel",
     "KernelSource",
     "Memory",
     "PinnedMemory",
-    "Stream",
     "is_device_array",
     "open_device",
 ]

@@ -41,13 +41,13 @@ class DiskCache:
 
     def path(self, key: str) -> Path | None:
         """For an entry too large to pass as bytes. Its owner checks it, and replaces it whole."""
-        return None if self._folder is None else self._folder / _file_name(key)
+        name = hashlib.sha256(key.encode()).hexdigest() + _SUFFIX
+        return None if self._folder is None else self._folder / name
 
     def read(self, key: str) -> bytes | None:
         """None if the entry is absent or damaged."""
-        if self._folder is None:
+        if (path := self.path(key)) is None:
             return None
-        path = self._folder / _file_name(key)
         try:
             entry = path.read_bytes()
         except OSError:
@@ -60,10 +60,10 @@ class DiskCache:
         return content
 
     def write(self, key: str, content: bytes) -> None:
-        if self._folder is None:
+        if (path := self.path(key)) is None:
             return
         with suppress(OSError):
-            write_atomically(self._folder / _file_name(key), _digest(key, content) + content)
+            write_atomically(path, _digest(key, content) + content)
             self._grown = True
 
     def trim(self, *, has_grown: bool = False) -> None:
@@ -82,10 +82,6 @@ class DiskCache:
             if total > self._max_bytes:
                 with suppress(OSError):
                     path.unlink()
-
-
-def _file_name(key: str) -> str:
-    return hashlib.sha256(key.encode()).hexdigest() + _SUFFIX
 
 
 def _digest(key: str, content: bytes) -> bytes:

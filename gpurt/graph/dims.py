@@ -10,6 +10,7 @@ import itertools
 import math
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
 from typing import TypeAlias
@@ -80,7 +81,7 @@ class Expression:
 
     def __mul__(self, other: Dim) -> Dim:
         return _collect(
-            (tuple(sorted(left + right, key=_serial)), a * b)
+            (tuple(sorted(left + right, key=lambda atom: atom.serial)), a * b)
             for left, a in self.terms.items()
             for right, b in _terms(other).items()
         )
@@ -121,10 +122,6 @@ Shape: TypeAlias = tuple[Dim, ...]
 
 _atoms: weakref.WeakValueDictionary[tuple[str, object], Atom] = weakref.WeakValueDictionary()
 _atoms_lock = threading.Lock()
-
-
-def _serial(atom: Atom) -> int:
-    return atom.serial
 
 
 def _terms(dim: Dim) -> Terms:
@@ -209,14 +206,11 @@ def _exact_quotient(dividend: Dim, divisor: Expression) -> Dim | None:
     while dividend != 0:
         terms = _terms(dividend)
         top = max(terms, key=order)
-        rest = list(top)
-        for atom in leading:
-            if atom not in rest:
-                return None
-            rest.remove(atom)
-        if terms[top] % divisor.terms[leading]:
+        coefficient, remainder = divmod(terms[top], divisor.terms[leading])
+        if remainder or not Counter(leading) <= Counter(top):
             return None
-        step = _collect([(tuple(rest), terms[top] // divisor.terms[leading])])
+        factors = Counter(top) - Counter(leading)
+        step = _collect([(tuple(factors.elements()), coefficient)])
         quotient, dividend = quotient + step, dividend - step * divisor
     return quotient
 
@@ -338,7 +332,7 @@ def _is_one_whenever(dim: Dim, size: Dim) -> bool:
     if not isinstance(rest, Expression) or rest.atom is None:
         return False
     try:
-        return _evaluate(dim, {rest.atom: 1 - offset}) == 1
+        return evaluate(dim, {rest.atom: 1 - offset}) == 1
     except KeyError:  # It depends on more than that size.
         return False
 
@@ -355,12 +349,10 @@ _OPERATIONS = {
 }
 
 
-def evaluate(dim: Dim, values: Mapping[Symbol, int]) -> int:
+def evaluate(dim: Dim, values: Mapping[Symbol, int] | Mapping[Atom, int]) -> int:
     """The value at one size. This is the slow way, for load time and messages: see `compile_dims`."""
-    return _evaluate(dim, dict(values.items()))
+    known: dict[Atom, int] = dict(values.items())
 
-
-def _evaluate(dim: Dim, known: dict[Atom, int]) -> int:
     def of_atom(atom: Atom) -> int:
         if atom not in known:
             known[atom] = _OPERATIONS[atom.kind](*map(of_dim, atom.arguments))  # type: ignore[operator]

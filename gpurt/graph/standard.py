@@ -42,16 +42,9 @@ def add_initializer(graph: ir.Graph, array: np.ndarray) -> ir.Value:
     return value
 
 
-def weight_bytes(model: ir.Model) -> int:
-    graphs = (model.graph, *model.graph.subgraphs())
-    return sum(value.const_value.nbytes for each in graphs for value in each.initializers.values() if value.const_value)
-
-
-def fits_in_one_file(model: ir.Model) -> bool:
-    return weight_bytes(model) < _LARGEST_MESSAGE
-
-
 def save(model: ir.Model, path: Path) -> None:
     """Weights that are too large for one file go to PATH.data."""
     model.ir_version = max(model.ir_version, 4)  # Before that, an initializer had to be an input too.
-    ir.save(model, path, format="protobuf", external_data=None if fits_in_one_file(model) else f"{path.name}.data")
+    weights = (value for graph in (model.graph, *model.graph.subgraphs()) for value in graph.initializers.values())
+    fits = sum(value.const_value.nbytes for value in weights if value.const_value) < _LARGEST_MESSAGE
+    ir.save(model, path, format="protobuf", external_data=None if fits else f"{path.name}.data")

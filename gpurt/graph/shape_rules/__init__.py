@@ -1,7 +1,6 @@
 """One rule for each op that has a kernel: its outputs' exact sizes, and what it requires of its inputs'."""
 
 from gpurt.graph.shape_rules import (  # noqa: F401
-    einsum,
     elementwise,
     encodings,
     matmul,

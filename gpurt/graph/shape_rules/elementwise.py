@@ -37,8 +37,8 @@ def random_like(operation: Operation) -> Facts:
     return result(operation, operation.shape(), None if code is None else ir.DataType(code).numpy())
 
 
-@rule("Softmax", "LogSoftmax")
-def softmax(operation: Operation) -> Facts:
+@rule("Softmax", "LogSoftmax", "LpNormalization")
+def axis_normalization(operation: Operation) -> Facts:
     operation.axis(-1)  # Raises if it is out of range.
     return result(operation, operation.shape())
 

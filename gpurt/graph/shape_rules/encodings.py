@@ -1,14 +1,8 @@
-"""Ops that encode positions and classes, or scale vectors to length 1."""
+"""Ops that encode positions and classes."""
 
 from gpurt.graph.dims import at_most, equal, product
 from gpurt.graph.facts import Facts, Operation
 from gpurt.graph.shape_rules.registry import require_broadcast, require_shape, result, rule
-
-
-@rule("LpNormalization")
-def lp_normalization(operation: Operation) -> Facts:
-    operation.axis(-1)  # Raises if it is out of range.
-    return result(operation, operation.shape())
 
 
 @rule("OneHot")

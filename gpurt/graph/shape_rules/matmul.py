@@ -1,7 +1,8 @@
-"""GEMMs, attention and recurrent cells."""
+"""GEMMs, Einsum, attention and recurrent cells."""
 
-from gpurt.graph.dims import equal, product
+from gpurt.graph.dims import Dim, equal, product
 from gpurt.graph.facts import Facts, Operation, UnknownError
+from gpurt.graph.geometry.einsum import einsum_labels
 from gpurt.graph.shape_rules.registry import agreed, broadcast_shapes, require_broadcast, require_shape, result, rule
 
 
@@ -23,6 +24,17 @@ def gemm(operation: Operation) -> Facts:
     if operation.has(2):
         require_broadcast(operation, operation.shape(2), (rows, columns))
     return result(operation, [rows, columns])
+
+
+@rule("Einsum")
+def einsum(operation: Operation) -> Facts:
+    inputs, output = einsum_labels(operation)
+    found: dict[str, list[tuple[Dim]]] = {}
+    for index, labels in enumerate(inputs):
+        for label, size in zip(labels, operation.shape(index), strict=True):
+            found.setdefault(label, []).append((size,))
+    sizes = {label: broadcast_shapes(operation, each)[0] for label, each in found.items()}
+    return result(operation, [sizes[label] for label in output])
 
 
 @rule("Attention")

@@ -11,5 +11,5 @@ def scaled(size: int, scale: float) -> int:
 
 
 def array_of(numbers: Sequence[int], dtype: str, shape: tuple[int, ...]) -> np.ndarray:
-    """Numbers that the type cannot hold wrap round, as they would have in the model's own arithmetic."""
+    """Numbers that the type cannot hold wrap around, as they would have in the model's own arithmetic."""
     return np.array([number % 2**64 for number in numbers], np.uint64).astype(dtype).reshape(shape)
