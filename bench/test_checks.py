@@ -10,6 +10,7 @@ from bench.agreement import disagreement
 from bench.export import exported
 from bench.networks import HEADLINE, NETWORKS
 from gpurt.plan import report
+from tests import planning
 
 ARENA_LIMIT = 1.2
 
@@ -48,7 +49,7 @@ def test_check(name, precision, gpu):
         for call in ("first", "captured", "replayed"):
             if reason := disagreement(model(*inputs), expected, precision):
                 faults.append(f"{shapes}, {call} call: {reason}")
-        memory = report.memory(model._plan, shapes)
+        memory = planning.memory(model._plan, shapes)
         ratio = memory.arena_bytes / memory.live_bytes
         print(f"{name} {precision} {shapes}: the arena is {memory.arena_bytes} bytes, {ratio:.3f} times the live ones")
         if ratio > ARENA_LIMIT:

@@ -1,1 +1,1 @@
-"""The plan: buffers and steps as data, and their execution."""
+"""The plan: buffers and steps, as data."""

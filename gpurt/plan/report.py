@@ -2,20 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import accumulate
 
-from gpurt.graph.dims import evaluate, symbols_in
 from gpurt.graph.facts import symbols_of
-from gpurt.plan.arena import Placement, lifetimes
 from gpurt.plan.steps import EngineCall, HostStep, Plan, Segment
-from gpurt.plan.symbols import Sizes, typical_sizes
-
-
-@dataclass(frozen=True)
-class MemoryUse:
-    arena_bytes: int
-    live_bytes: int  # The largest set of tensors alive at once, which no arena can be smaller than.
+from gpurt.plan.symbols import Sizes
 
 
 def fallbacks(plan: Plan) -> list[HostStep]:
@@ -31,22 +21,6 @@ def input_sizes(plan: Plan, shapes: Mapping[str, Sequence[int]]) -> Sizes:
         for symbol in symbols_of(value)
         if not symbol.is_element
     }
-
-
-def memory(plan: Plan, shapes: Mapping[str, Sequence[int]]) -> MemoryUse:
-    """For a plan whose sizes all follow from its inputs' shapes."""
-    sizes = input_sizes(plan, shapes)
-    arena = live = 0
-    for segment in plan.segments:
-        symbols = symbols_in(buffer.nbytes for buffer in segment.buffers)
-        placement, spans = Placement(segment, typical_sizes(symbols, {})), lifetimes(segment)
-        buffer_sizes = [evaluate(buffer.nbytes, sizes) for buffer in placement.buffers]
-        changes = [0] * (len(segment.work) + 3)
-        for buffer, nbytes in zip(placement.buffers, buffer_sizes, strict=True):
-            changes[spans[buffer].start] += nbytes
-            changes[spans[buffer].stop] -= nbytes
-        arena, live = max(arena, placement.offsets(buffer_sizes)[1]), max(live, *accumulate(changes))
-    return MemoryUse(arena, live)
 
 
 def _counted(counts: Counter[str]) -> list[str]:

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import gpurt
 from bench.ocr import SHAPES, pages
-from gpurt.plan import report
+from tests import planning
 from tests.comparison import assert_matches, cosine, reference_session
 from tests.planning import layout_changes, plan_for_h100
 
@@ -56,7 +56,7 @@ def test_stays_on_the_gpu_in_little_memory(kind, precision, ocr_model):
     assert len(plan.steps) == 1
     assert plan.segments
     for shape in SHAPES[kind]:
-        memory = report.memory(plan, {"x": shape})
+        memory = planning.memory(plan, {"x": shape})
         assert memory.arena_bytes <= 1.2 * memory.live_bytes
     if kind == "det":
         assert layout_changes(plan) == ["input", "output"]

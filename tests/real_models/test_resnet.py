@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpurt.plan import report
+from tests import planning
 from tests.cases.table import Case
 from tests.kernels_cuda.conv.convolution_cases import norm
 from tests.planning import layout_changes, plan_for_h100
@@ -32,5 +32,5 @@ def test_one_kernel_for_each_layer_and_one_change_of_layout(precision, tmp_path)
     assert sum(not launch.is_alternative for launch in segment.launches) == 57
     assert layout_changes(plan) == ["input"]
     for shape in ((1, 3, 224, 224), (32, 3, 224, 224), (3, 3, 97, 611)):
-        memory = report.memory(plan, {"x0": shape})
+        memory = planning.memory(plan, {"x0": shape})
         assert memory.arena_bytes <= 1.2 * memory.live_bytes

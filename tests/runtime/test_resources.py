@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 import gpurt
-from gpurt.plan import report
 from gpurt.runtime.core import context
+from tests import planning
 from tests.backends import networks_cases as networks
 from tests.comparison import assert_matches
 
@@ -88,7 +88,7 @@ def test_a_chain_needs_room_for_only_two_tensors(subject, cuda):
         return x
 
     model = subject(build).load(cuda)
-    assert report.memory(model._plan, {"x0": (10, 64)}) == report.MemoryUse(2 * 10 * 64 * 4, 2 * 10 * 64 * 4)
+    assert planning.memory(model._plan, {"x0": (10, 64)}) == planning.MemoryUse(2 * 10 * 64 * 4, 2 * 10 * 64 * 4)
 
 
 def test_explain_names_each_fallback_and_its_reason(subject, cuda):

@@ -14,6 +14,7 @@ from gpurt.plan import report
 from gpurt.runtime.binding import Binder
 from gpurt.support.experiments import Experiment
 from gpurt.tools.profiling import peaks
+from tests import planning
 from tests.cases.table import Case, all_cases
 from tests.comparison import assert_all_match, reference_session
 from tests.emulator import SMALL
@@ -71,8 +72,8 @@ def test_the_size_picks_the_kernels_and_the_memory(save):
     assert kernels(plan, few) == kernels(plain, many) == APART
     assert kernels(plan, many) == ["separable"]
     expanded_bytes = 32 * 144 * 56 * 56 * 2
-    assert report.memory(plan, {"x0": many}).arena_bytes < expanded_bytes
-    assert report.memory(plain, {"x0": many}).arena_bytes > 2 * expanded_bytes
+    assert planning.memory(plan, {"x0": many}).arena_bytes < expanded_bytes
+    assert planning.memory(plain, {"x0": many}).arena_bytes > 2 * expanded_bytes
 
 
 def chain(channels=16, inner=96, outputs=16, first=None, second=None, **window):
