@@ -35,10 +35,6 @@ def _template(text: str, *, floats_only: bool = False) -> _Expression:
     return _Expression(render, floats_only)
 
 
-def _float(text: str) -> _Expression:
-    return _template(text, floats_only=True)
-
-
 def _folded(text: str) -> _Expression:
     return _Expression(lambda _, terms: str(functools.reduce(text.format, terms)))
 
@@ -133,8 +129,8 @@ _OPERATORS = {
     "BitwiseXor": "^",
 }
 EXPRESSIONS: dict[str, _Expression] = {
-    **{name: _float(operator.cuda) for name, operator in OPERATORS.items() if operator.cuda},
-    **{name: _float(function + "({0})") for name, function in _FUNCTIONS.items()},
+    **{name: _template(operator.cuda, floats_only=True) for name, operator in OPERATORS.items() if operator.cuda},
+    **{name: _template(function + "({0})", floats_only=True) for name, function in _FUNCTIONS.items()},
     **{name: _template(f"{{0}} {operator} {{1}}") for name, operator in _OPERATORS.items()},
     "Abs": _template("{0} <= 0 ? 0 - {0} : {0}"),
     "BitwiseNot": _template("~{0}"),
@@ -154,7 +150,7 @@ EXPRESSIONS: dict[str, _Expression] = {
     "Pow": _Expression(_power, floats_only=True),
     "PRelu": _template("{0} < 0 ? {1} * {0} : {0}"),
     "QuantizeLinear": _Expression(_quantize, floats_only=True),
-    "Reciprocal": _float("1.0f / {0}"),
+    "Reciprocal": _template("1.0f / {0}", floats_only=True),
     "Relu": _Expression(_relu),
     "Sign": _template("scalar::sign({0})"),
     "Sum": _folded("{} + {}"),

@@ -147,15 +147,8 @@ def launch_gemm(site: Site, problem: GemmProblem, epilogue: Epilogue) -> list[La
             partials = target.multiprocessors * max(tile.m * tile.n, 64 * 64)
             workspace[0] = site.workspace("split-K partials", FLOAT32, partials)
             workspace[1] = site.workspace("split-K arrivals", np.dtype(np.uint32), target.multiprocessors)
-        launches.append(
-            Launch(
-                source,
-                (tile.count(problem), splits),
-                32 * tile.warps_m * tile.warps_n,
-                (*problem.arguments, *epilogue.arguments, *workspace),
-                shared_bytes=int(min(stages, bounds(k_blocks)[1])) * stage_bytes + tile.warpgroups * _SWIZZLE_PERIOD,
-                when=when,
-                is_alternative=bool(launches),
-            )
-        )
+        grid, threads = (tile.count(problem), splits), 32 * tile.warps_m * tile.warps_n
+        arguments = (*problem.arguments, *epilogue.arguments, *workspace)
+        shared_bytes = int(min(stages, bounds(k_blocks)[1])) * stage_bytes + tile.warpgroups * _SWIZZLE_PERIOD
+        launches.append(Launch(source, grid, threads, arguments, shared_bytes, when, is_alternative=bool(launches)))
     return launches

@@ -37,8 +37,7 @@ template <class T> struct Grid {
     i64 batch_stride, y_stride, x_stride, coordinate_stride;
 };
 
-template <class Config>
-__global__ void __launch_bounds__(Config::threads)
+template <class Config> __global__ void __launch_bounds__(Config::threads)
     grid_sample(const Image<Config> image, const typename Config::Epilogue epilogue,
                 const Grid<typename Config::Coordinate> grid) {
     const i64 index = thread_in_grid<Config::threads>();

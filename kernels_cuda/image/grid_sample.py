@@ -1,7 +1,7 @@
 """GridSample on images."""
 
 from gpurt.graph.facts import FLOATS, Operation
-from gpurt.kernels_cuda.image.image import TAPS, image_launch
+from gpurt.kernels_cuda.image.image import TAPS, image_launches
 from gpurt.kernels_cuda.launch.launcher import C_TYPES, TypeName, launcher, needs_floats
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Launch
@@ -27,7 +27,7 @@ def _declines(operation: Operation) -> str | None:
 @launcher("GridSample", declines=_declines, takes_epilogue=True)
 def grid_sample(site: Site) -> list[Launch]:
     grid, (mode, outside) = site.input(1), _modes(site)
-    launch = image_launch(
+    return image_launches(
         site,
         "image/grid_sample.cu",
         "grid_sample",
@@ -38,4 +38,3 @@ def grid_sample(site: Site) -> list[Launch]:
         outside=_OUTSIDE.index(outside),
         aligns_corners=bool(site.attribute("align_corners")),
     )
-    return [launch]

@@ -21,7 +21,7 @@ def _is_slice_of_channels(x: Tensor) -> bool:
     return is_aligned and channel == 1 and isinstance(pixel, int) and x.shape[1] + x.padding == x.padded_channels
 
 
-def image_launch(
+def image_launches(
     site: Site,
     file: str,
     function: str,
@@ -29,7 +29,7 @@ def image_launch(
     *,
     scattered: bool = False,
     **config: ConfigValue,
-) -> Launch:
+) -> list[Launch]:
     """Input 0 and the output have the same channels, and a rank of up to 4.
 
     `scattered` reads coalesce only along channels, so they keep an input's channels-last layout in the output.
@@ -61,4 +61,4 @@ def image_launch(
         pixel_stride=pixel_stride,
         **config,
     )
-    return Launch(source, ceil_div(vectors, _THREADS), _THREADS, (*image, *epilogue.arguments, *arguments))
+    return [Launch(source, ceil_div(vectors, _THREADS), _THREADS, (*image, *epilogue.arguments, *arguments))]

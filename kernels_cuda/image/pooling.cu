@@ -12,8 +12,7 @@ __device__ __forceinline__ int counted_taps(int first, int size, Padding padding
     return max(min(ceil_div(max(high - first, 0), Dilation), Taps) - skipped, 0);
 }
 
-template <class Config>
-__global__ void __launch_bounds__(Config::threads)
+template <class Config> __global__ void __launch_bounds__(Config::threads)
     pool(const Image<Config> image, const typename Config::Epilogue epilogue, Padding y_padding, Padding x_padding) {
     using T = typename Config::T;
     constexpr int vec_size = Config::Epilogue::vec_size, kernel_h = Config::kernel_h, kernel_w = Config::kernel_w;

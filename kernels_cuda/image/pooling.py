@@ -3,7 +3,7 @@
 from gpurt.graph.facts import Operation
 from gpurt.graph.geometry.windows import windows
 from gpurt.kernels_cuda.conv.window import window_config
-from gpurt.kernels_cuda.image.image import image_launch
+from gpurt.kernels_cuda.image.image import image_launches
 from gpurt.kernels_cuda.launch.launcher import launcher, needs_floats
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Launch
@@ -20,7 +20,7 @@ def _declines(operation: Operation) -> str | None:
 @launcher("MaxPool", "AveragePool", declines=_declines, takes_epilogue=True)
 def pool(site: Site) -> list[Launch]:
     y, x = windows(site)
-    launch = image_launch(
+    return image_launches(
         site,
         "image/pooling.cu",
         "pool",
@@ -30,4 +30,3 @@ def pool(site: Site) -> list[Launch]:
         counts_padding=bool(site.attribute("count_include_pad")),
         **window_config((y, x)),
     )
-    return [launch]

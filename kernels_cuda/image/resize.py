@@ -1,7 +1,7 @@
 """Resize along the last two axes."""
 
 from gpurt.graph.facts import Operation
-from gpurt.kernels_cuda.image.image import TAPS, image_launch
+from gpurt.kernels_cuda.image.image import TAPS, image_launches
 from gpurt.kernels_cuda.launch.launcher import launcher, needs_floats
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Launch
@@ -46,7 +46,7 @@ def _declines(operation: Operation) -> str | None:
 def resize(site: Site) -> list[Launch]:
     mode, transformation, rounding = _modes(site)
     scale_y, scale_x = _scales(site)[-2:]
-    launch = image_launch(
+    return image_launches(
         site,
         "image/resize.cu",
         "resize",
@@ -59,4 +59,3 @@ def resize(site: Site) -> list[Launch]:
         cubic_a=float(site.attribute("cubic_coeff_a", -0.75)),
         excludes_outside=bool(site.attribute("exclude_outside")),
     )
-    return [launch]

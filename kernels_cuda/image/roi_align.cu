@@ -35,8 +35,7 @@ template <class Config> struct Regions {
     int* fault;
 };
 
-template <class Config>
-__global__ void __launch_bounds__(Config::threads)
+template <class Config> __global__ void __launch_bounds__(Config::threads)
     roi_align(const Image<Config> image, const typename Config::Epilogue epilogue, const Regions<Config> regions) {
     const i64 index = thread_in_grid<Config::threads>();
     if (index >= image.out_vectors) return;

@@ -1,7 +1,7 @@
 """RoiAlign with averaged bins."""
 
 from gpurt.graph.facts import FLOATS, INT64, Operation
-from gpurt.kernels_cuda.image.image import image_launch
+from gpurt.kernels_cuda.image.image import image_launches
 from gpurt.kernels_cuda.launch.launcher import C_TYPES, TypeName, launcher, needs_floats
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Launch
@@ -19,7 +19,7 @@ def _declines(operation: Operation) -> str | None:
 def roi_align(site: Site) -> list[Launch]:
     corners, owners = site.input(1), site.input(2)
     fault = site.fault_flag("a batch index is out of range, or a corner of a region is not finite")
-    launch = image_launch(
+    return image_launches(
         site,
         "image/roi_align.cu",
         "roi_align",
@@ -30,4 +30,3 @@ def roi_align(site: Site) -> list[Launch]:
         samples=max(site.attribute("sampling_ratio", 0), 0),
         scale=float(site.attribute("spatial_scale", 1.0)),
     )
-    return [launch]

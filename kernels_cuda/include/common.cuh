@@ -74,6 +74,16 @@ __device__ __forceinline__ Vector<To, N> convert_vector(const Vector<From, N>& f
     }
 }
 
+// Whether this block is the last of its column of the grid to get here. If so, it sees all that the others wrote.
+__device__ __forceinline__ bool arrives_last(u32* arrivals) {
+    __threadfence();
+    __syncthreads();
+    // The counter wraps to 0, ready for the next launch.
+    const bool is_last = threadIdx.x == 0 && atomicInc(arrivals + blockIdx.x, gridDim.y - 1) == gridDim.y - 1;
+    if (is_last) __threadfence();
+    return __syncthreads_or(is_last);
+}
+
 struct Sum {
     template <class T> __device__ __forceinline__ T operator()(T a, T b) const { return a + b; }
 };

@@ -120,12 +120,7 @@ template <class Config> __device__ __forceinline__ bool reduce_split_k(
                      bit_cast<Vector<float, 4>>(Fragment{fragment[0], fragment[1], fragment[2], fragment[3]}));
         fragment[0] = fragment[1] = fragment[2] = fragment[3] = 0;
     }
-    __threadfence();
-    __syncthreads();
-    // The counter wraps to 0, ready for the next launch.
-    const bool is_last = threadIdx.x == 0 && atomicInc(arrivals + blockIdx.x, gridDim.y - 1) == gridDim.y - 1;
-    if (is_last) __threadfence();
-    if (!__syncthreads_or(is_last)) return false;
+    if (!arrives_last(arrivals)) return false;
     for (int split = 0; split < (int)gridDim.y; ++split) {
         Fragment partial[fragments];
 #pragma unroll

@@ -26,32 +26,23 @@ template <class T, int N> struct alignas(access_bytes(sizeof(T) * N)) Vector {
     __device__ __forceinline__ const T& operator[](int i) const { return values[i]; }
 };
 
-// 16-bit floats stay two to a register. Left as single values, a vector that is loaded under a condition costs a
-// permute for each, straight after the load, which also keeps the next load from starting.
+// 16-bit floats and bytes stay packed in registers. Left as single values, a vector that is loaded under a condition
+// costs a permute for each, straight after the load, which also keeps the next load from starting.
 template <class T, int N>
-    requires(is_float16<T> && N % 2 == 0)
-struct alignas(access_bytes(2 * N)) Vector<T, N> {
+    requires((is_float16<T> || is_same<T, signed char> || is_same<T, unsigned char>) && sizeof(T) * N % 4 == 0)
+struct alignas(access_bytes(sizeof(T) * N)) Vector<T, N> {
+    static constexpr int per_word = 4 / sizeof(T);
     union {
-        u32 pairs[N / 2];
+        u32 words[N / per_word];
         T values[N];
     };
     // This one takes the vector apart again, so read through a const vector or `convert_vector`.
     __device__ __forceinline__ T& operator[](int i) { return values[i]; }
     __device__ __forceinline__ T operator[](int i) const {
-        return {static_cast<unsigned short>(pairs[i / 2] >> i % 2 * 16)};
+        const u32 bits = words[i / per_word] >> i % per_word * (32 / per_word);
+        if constexpr (is_float16<T>) return {static_cast<unsigned short>(bits)};
+        else return T(bits);
     }
-};
-
-// And bytes four to a register.
-template <class T, int N>
-    requires((is_same<T, signed char> || is_same<T, unsigned char>) && N % 4 == 0)
-struct alignas(access_bytes(N)) Vector<T, N> {
-    union {
-        u32 words[N / 4];
-        T values[N];
-    };
-    __device__ __forceinline__ T& operator[](int i) { return values[i]; }
-    __device__ __forceinline__ T operator[](int i) const { return T(words[i / 4] >> i % 4 * 8); }
 };
 
 template <class To, class From> __device__ __forceinline__ To bit_cast(const From& from) {

@@ -1,8 +1,7 @@
 #include "common.cuh"
 
 // Packs weights that arrive with the call. Positions count from 1, and 0 stands for padding.
-template <class Config>
-__global__ void __launch_bounds__(Config::threads)
+template <class Config> __global__ void __launch_bounds__(Config::threads)
     arrange(const typename Config::From* from, const int* positions, typename Config::To* to, i64 count) {
     using To = typename Config::To;
     const i64 index = (i64)blockIdx.x * Config::threads + threadIdx.x;

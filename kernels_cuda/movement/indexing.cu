@@ -24,8 +24,7 @@ template <class Index, int Depth> struct Lookup {
 };
 
 // The indexer gives offsets in the data, the indices and the output.
-template <class Config>
-__global__ void __launch_bounds__(Config::threads)
+template <class Config> __global__ void __launch_bounds__(Config::threads)
     gather(const typename Config::Word* data, typename Config::Word* out, const Indexer<Config::rank, 3> indexer,
            i64 vectors, const Lookup<typename Config::Index, Config::depth> lookup) {
     const i64 index = thread_in_grid<Config::threads>();
@@ -37,8 +36,7 @@ __global__ void __launch_bounds__(Config::threads)
 }
 
 // The indexer gives offsets in the data, the indices and the updates. ONNX forbids two updates of one element.
-template <class Config>
-__global__ void __launch_bounds__(Config::threads)
+template <class Config> __global__ void __launch_bounds__(Config::threads)
     scatter(typename Config::Word* data, const typename Config::Word* updates, const Indexer<Config::rank, 3> indexer,
             i64 vectors, const Lookup<typename Config::Index, Config::depth> lookup) {
     const i64 index = thread_in_grid<Config::threads>();

@@ -19,8 +19,7 @@ template <int How> __device__ __forceinline__ i64 stand_in(i64 at, i64 size) {
 }
 
 // The axes are in the output's storage order, and the last counts vectors of `vec_size` elements.
-template <class Config>
-__global__ void __launch_bounds__(Config::threads)
+template <class Config> __global__ void __launch_bounds__(Config::threads)
     pad(const typename Config::Word* x, const typename Config::Word* filler, typename Config::Word* out, i64 vectors,
         const PaddedAxes<Config::rank> axes) {
     using Word = typename Config::Word;

@@ -82,8 +82,7 @@ struct Lengths {
     }
 };
 
-template <class Config>
-__global__ void __launch_bounds__(Config::threads, 1)
+template <class Config> __global__ void __launch_bounds__(Config::threads, 1)
     recur(const Sequences<const float> projected, const typename Config::T* packed_weights, const float* candidate_bias,
           const Lengths lengths, const Sequences<const typename Config::T> first_state,
           const Sequences<const typename Config::T> first_cell_state, const Sequences<typename Config::T> history,

@@ -1,8 +1,7 @@
 #include "rows.cuh"
 
 // Layer norm, or RMS norm if not `centred`. The scale and the bias are part of the epilogue.
-template <class Config>
-__global__ void __launch_bounds__(Config::threads)
+template <class Config> __global__ void __launch_bounds__(Config::threads)
     layer_norm(const Rows<Config> rows, const typename Config::Epilogue epilogue) {
     const Row<Config> row(rows, epilogue);
     const float count = float(rows.columns);
@@ -15,8 +14,7 @@ __global__ void __launch_bounds__(Config::threads)
 }
 
 // Scales a row to length 1, in the norm of power 1 or 2. A row of zeros stays as it is.
-template <class Config>
-__global__ void __launch_bounds__(Config::threads)
+template <class Config> __global__ void __launch_bounds__(Config::threads)
     lp_norm(const Rows<Config> rows, const typename Config::Epilogue epilogue) {
     const Row<Config> row(rows, epilogue);
     const float total = row.reduce(0.0f, [](float x) { return Config::squares ? x * x : fabsf(x); }, Sum());

@@ -3,18 +3,6 @@
 #include "thread_group.cuh"
 #include "indexer.cuh"
 
-// Whether this block is the last of its column of the grid to get here. If so, it sees all that the others wrote.
-__device__ __forceinline__ bool arrives_last(u32* arrivals) {
-    __threadfence();
-    __syncthreads();
-    bool last = false;
-    if (threadIdx.x == 0) {
-        last = atomicInc(arrivals + blockIdx.x, gridDim.y - 1) == gridDim.y - 1;  // It wraps to 0 for the next launch.
-        __threadfence();
-    }
-    return __syncthreads_or(last);
-}
-
 template <class T> __device__ __forceinline__ T load_from_other_block(const T* from) {
     Vector<float, sizeof(T) / 4> words;
 #pragma unroll
@@ -24,8 +12,7 @@ template <class T> __device__ __forceinline__ T load_from_other_block(const T* f
 
 // A thread group makes `width` neighbouring results. Its vectors lie along the kept axes if `width` is above 1, and
 // otherwise along the reduced ones. blockIdx.y splits a long reduction, as split-K does for a GEMM.
-template <class Config>
-__global__ void __launch_bounds__(Config::threads)
+template <class Config> __global__ void __launch_bounds__(Config::threads)
     reduce(const typename Config::T* x, typename Config::Out* out, const Indexer<Config::kept_rank, 2> kept, i64 groups,
            const Indexer<Config::reduced_rank> reduced, i64 vectors, void* scratch, u32* arrivals) {
     using Group = ThreadGroup<Config>;

@@ -25,8 +25,7 @@ __device__ __forceinline__ Number block_exclusive_sum(Number value, Number& tota
 }
 
 // A block takes a row if `cooperative`, and otherwise a thread does.
-template <class Config>
-__global__ void __launch_bounds__(Config::threads)
+template <class Config> __global__ void __launch_bounds__(Config::threads)
     cumulative_sum(const typename Config::T* x, typename Config::T* out, const Indexer<Config::rank, 2> indexer,
                    i64 rows, i64 columns, i64 step, i64 out_step) {
     using Number = typename Config::Number;

@@ -1,7 +1,6 @@
 #include "rows.cuh"
 
-template <class Config>
-__global__ void __launch_bounds__(Config::threads)
+template <class Config> __global__ void __launch_bounds__(Config::threads)
     softmax(const Rows<Config> rows, const typename Config::Epilogue epilogue) {
     const Row<Config> row(rows, epilogue);
     // A mask of float32's minimum overflows to -inf in 16 bits. Reading it as that minimum again keeps a row
