@@ -3,10 +3,10 @@
 import copy
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 from gpurt.inference.enums import PrecisionType, member
 from gpurt.inference.inert import PassBuilder, add_inert_methods
@@ -14,6 +14,7 @@ from gpurt.support.errors import Error
 from gpurt.support.specs import Profile
 
 Path = str | os.PathLike[str]
+T = TypeVar("T")
 Shapes = Mapping[str, Sequence[int]]
 
 
@@ -66,11 +67,44 @@ def _names(names: Iterable[str]) -> set[str]:
     return {names} if isinstance(names, str) else set(names)
 
 
+def _getter(read: Callable[[Choices], T], description: str) -> Callable[["Config"], T]:
+    def method(self: "Config") -> T:
+        return read(self._choices)
+
+    method.__doc__ = description
+    return method
+
+
 class Config:
     """Takes a folder, a prefix, an ONNX file or another Config; or the files of a program and its parameters."""
 
     Precision = PrecisionType
     Float32, Int8, Half, Bfloat16 = PrecisionType
+
+    model_dir = _getter(lambda c: c.model_dir, "The folder, prefix or single file that was set.")
+    prog_file = _getter(lambda c: c.prog_file, "The program's file, if two were set.")
+    params_file = _getter(lambda c: c.params_file, "The parameters' file, if two were set.")
+    model_from_memory = _getter(lambda c: c.buffers is not None, "Whether buffers were set.")
+    use_gpu = _getter(lambda c: c.use_gpu, "Whether a GPU is asked for.")
+    gpu_device_id = _getter(lambda c: c.gpu_device_id, "The GPU's index.")
+    xpu_device_id = _getter(lambda _: 0, "0.")
+    fraction_of_gpu_memory_for_pool = _getter(lambda _: 0.0, "0.0: no pool is set aside.")
+    cpu_math_library_num_threads = _getter(
+        lambda c: c.threads or os.cpu_count() or 1, "The limit, or else the number of cores."
+    )
+    memory_pool_init_size_mb = _getter(lambda c: c.memory_pool_mb, "The size given to `enable_use_gpu`.")
+    ir_optim = _getter(lambda c: c.ir_optim, "Whether ops are fused.")
+    onnxruntime_enabled = _getter(lambda c: c.use_onnxruntime, "Whether ONNX Runtime is asked for.")
+    tensorrt_engine_enabled = _getter(lambda c: c.use_tensorrt, "Whether TensorRT is asked for.")
+    tensorrt_precision_mode = _getter(
+        lambda c: c.tensorrt_precision, "The precision given to `enable_tensorrt_engine`."
+    )
+    tensorrt_optimization_level = _getter(lambda c: c.tensorrt_optimization_level, "The level that was set.")
+    tensorrt_dynamic_shape_enabled = _getter(lambda c: bool(c.profile), "Whether ranges were given.")
+    shape_range_info_collected = _getter(lambda c: c.collects_shapes, "Whether ranges are being collected.")
+    shape_range_info_path = _getter(lambda c: c.shape_range_path, "The file of ranges.")
+    tuned_tensorrt_dynamic_shape = _getter(lambda c: c.uses_tuned_shapes, "Whether ranges come from a file.")
+    trt_allow_build_at_runtime = _getter(lambda c: c.builds_at_runtime, "The flag that was given.")
 
     def __init__(self, model: "Path | Config | None" = None, params_file: Path | None = None) -> None:
         self._choices = Choices()
@@ -112,22 +146,6 @@ class Config:
             buffers.append(data[:size])
         self._choices.buffers = buffers[0], buffers[1]
 
-    def model_dir(self) -> str:
-        """The folder, prefix or single file that was set."""
-        return self._choices.model_dir
-
-    def prog_file(self) -> str:
-        """The program's file, if two were set."""
-        return self._choices.prog_file
-
-    def params_file(self) -> str:
-        """The parameters' file, if two were set."""
-        return self._choices.params_file
-
-    def model_from_memory(self) -> bool:
-        """Whether buffers were set."""
-        return self._choices.buffers is not None
-
     def enable_use_gpu(
         self,
         memory_pool_init_size_mb: int = 100,
@@ -146,26 +164,6 @@ class Config:
         """Runs on the CPU, which is the default."""
         self._choices.use_gpu = False
 
-    def use_gpu(self) -> bool:
-        """Whether a GPU is asked for."""
-        return self._choices.use_gpu
-
-    def gpu_device_id(self) -> int:
-        """The GPU's index."""
-        return self._choices.gpu_device_id
-
-    def xpu_device_id(self) -> int:
-        """0."""
-        return 0
-
-    def memory_pool_init_size_mb(self) -> int:
-        """The size given to `enable_use_gpu`."""
-        return self._choices.memory_pool_mb
-
-    def fraction_of_gpu_memory_for_pool(self) -> float:
-        """0.0: no pool is set aside."""
-        return 0.0
-
     def enable_low_precision_io(self, x: bool = True) -> None:
         """At 16-bit precision, float32 inputs and outputs take that type."""
         self._choices.low_precision_io = bool(x)
@@ -182,17 +180,9 @@ class Config:
         """Limits BLAS and ONNX Runtime during a run. Unless it is called, they use every core."""
         self._choices.threads = max(_whole(count, "the number of threads"), 1)
 
-    def cpu_math_library_num_threads(self) -> int:
-        """The limit, or else the number of cores."""
-        return self._choices.threads or os.cpu_count() or 1
-
     def switch_ir_optim(self, x: bool = True) -> None:
         """False leaves out the passes that fuse ops."""
         self._choices.ir_optim = bool(x)
-
-    def ir_optim(self) -> bool:
-        """Whether ops are fused."""
-        return self._choices.ir_optim
 
     def set_optim_cache_dir(self, path: Path) -> None:
         """Keeps compiled kernels, TensorRT's engines and calibration tables there."""
@@ -215,10 +205,6 @@ class Config:
         """Runs the model in gpurt, which is the default."""
         self._choices.use_onnxruntime = False
 
-    def onnxruntime_enabled(self) -> bool:
-        """Whether ONNX Runtime is asked for."""
-        return self._choices.use_onnxruntime
-
     def enable_ort_optimization(self) -> None:
         """Turns on ONNX Runtime's graph optimisations even after `switch_ir_optim(False)`."""
         self._choices.ort_optimization = True
@@ -240,21 +226,9 @@ class Config:
         choices.tensorrt_precision = member(PrecisionType, precision_mode)
         choices.use_tensorrt, choices.calibrates = True, bool(use_calib_mode)
 
-    def tensorrt_engine_enabled(self) -> bool:
-        """Whether TensorRT is asked for."""
-        return self._choices.use_tensorrt
-
-    def tensorrt_precision_mode(self) -> PrecisionType:
-        """The precision given to `enable_tensorrt_engine`."""
-        return self._choices.tensorrt_precision
-
     def set_tensorrt_optimization_level(self, level: int) -> None:
         """Does nothing. Engines are built at TensorRT's default level."""
         self._choices.tensorrt_optimization_level = level
-
-    def tensorrt_optimization_level(self) -> int:
-        """The level that was set."""
-        return self._choices.tensorrt_optimization_level
 
     def exp_disable_tensorrt_ops(self, names: Iterable[str]) -> None:
         """Keeps these kinds of op out of TensorRT."""
@@ -281,21 +255,9 @@ class Config:
                 raise Error(f"The range of {name!r}: {error}") from None
         self._choices.profile = profile
 
-    def tensorrt_dynamic_shape_enabled(self) -> bool:
-        """Whether ranges were given."""
-        return bool(self._choices.profile)
-
     def collect_shape_range_info(self, path: Path) -> None:
         """Runs without TensorRT, and writes the inputs' ranges there when the predictor is released, or at exit."""
         self._choices.collects_shapes, self._choices.shape_range_path = True, _text(path)
-
-    def shape_range_info_collected(self) -> bool:
-        """Whether ranges are being collected."""
-        return self._choices.collects_shapes
-
-    def shape_range_info_path(self) -> str:
-        """The file of ranges."""
-        return self._choices.shape_range_path
 
     def enable_tuned_tensorrt_dynamic_shape(
         self, shape_range_info_path: Path = "", allow_build_at_runtime: bool = True
@@ -304,14 +266,6 @@ class Config:
         choices = self._choices
         choices.shape_range_path = _text(shape_range_info_path) or choices.shape_range_path
         choices.uses_tuned_shapes, choices.builds_at_runtime = True, bool(allow_build_at_runtime)
-
-    def tuned_tensorrt_dynamic_shape(self) -> bool:
-        """Whether ranges come from a file."""
-        return self._choices.uses_tuned_shapes
-
-    def trt_allow_build_at_runtime(self) -> bool:
-        """The flag that was given."""
-        return self._choices.builds_at_runtime
 
     def to_native_config(self) -> SimpleNamespace:
         """The model's files and device, under the field names of Paddle's older configuration."""

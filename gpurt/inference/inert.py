@@ -47,10 +47,7 @@ NO_OPS: dict[str, dict[str, str | None]] = {
 }
 # What they need; then each method, with the getter that is always false.
 REFUSED: dict[str, dict[str, str | None]] = {
-    "a Kunlun XPU": {
-        "enable_xpu": "use_xpu",
-        **dict.fromkeys(("set_xpu_config", "set_xpu_device_id", "xpu_config")),
-    },
+    "a Kunlun XPU": {"enable_xpu": "use_xpu", **dict.fromkeys(("set_xpu_config", "set_xpu_device_id", "xpu_config"))},
     "a Graphcore IPU": dict.fromkeys(("enable_ipu", "load_ipu_config", "set_ipu_config", "set_ipu_custom_info")),
     "another vendor's accelerator": dict.fromkeys(("enable_custom_device", "enable_dlnne", "nnadapter")),
     "an OpenCL device": {"enable_opencl": "use_opencl"},
