@@ -12,8 +12,7 @@ from gpurt.support.files import write_atomically
 class UserCache(DiskCache):
     """Engines hold their weights, so they get more room than kernels do."""
 
-    def __init__(self, folder: Path | None) -> None:
-        super().__init__(folder, max_bytes=8 << 30)
+    max_bytes = 8 << 30
 
     def write(self, key: str, content: bytes) -> None:
         super().write(key, content)

@@ -24,16 +24,11 @@ LEAST_BYTES = 1 << 20  # A smaller model is quick anyway.
 _MOST_BYTES = 4 << 30
 
 
-class _Folder(DiskCache):
-    def __init__(self, folder: Path | None) -> None:
-        super().__init__(folder, _MOST_BYTES)
-
-
 class GraphCache:
     """For one load. Like the other caches, it is passed over whenever it cannot be used."""
 
     def __init__(self, files: ModelFiles, settings: Settings) -> None:
-        self._cache, self._folder = _Folder.for_user("graphs"), files.program.parent
+        self._cache, self._folder = DiskCache.for_user("graphs", _MOST_BYTES), files.program.parent
         self._files: dict[Path, FileState] = {}
         self._program, self._key = files.program, ""
         if not _is_cacheable(settings):

@@ -12,8 +12,6 @@ from ..support.files import write_atomically
 
 _DIGEST_BYTES = 32
 _SUFFIX = ".gpurt"  # Trimming deletes no file without it, whatever else the folder holds.
-
-
 _chosen_folder: ContextVar[str | None] = ContextVar("cache folder", default=None)
 
 
@@ -28,16 +26,17 @@ def caching_in(folder: str | None) -> Iterator[None]:
 
 
 class DiskCache:
-    def __init__(self, folder: Path | None, max_bytes: int = 1 << 30) -> None:
-        self._folder = folder
-        self._max_bytes = max_bytes
+    max_bytes = 1 << 30
+
+    def __init__(self, folder: Path | None, max_bytes: int | None = None) -> None:
+        self._folder, self._max_bytes = folder, max_bytes or self.max_bytes
         self._grown = False
 
     @classmethod
-    def for_user(cls, name: str) -> "DiskCache":
+    def for_user(cls, name: str, max_bytes: int | None = None) -> "DiskCache":
         """Under GPURT_CACHE_DIR, or else the user's cache folder."""
         folder = _chosen_folder.get() or environment.cache_folder()
-        return cls(Path(folder, name) if folder else None)
+        return cls(Path(folder, name) if folder else None, max_bytes)
 
     def path(self, key: str) -> Path | None:
         """For an entry too large to pass as bytes. Its owner checks it, and replaces it whole."""

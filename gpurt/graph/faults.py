@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import onnx_ir as ir
 
@@ -26,18 +26,7 @@ def unforeseen(task: str, cause: Exception, verdict: str = _OURS) -> Error:
 
 
 @contextmanager
-def reading(source: object) -> Iterator[None]:
-    """Nothing has checked the file yet, so it is the likelier cause of a failure."""
-    try:
-        yield
-    except Error:
-        raise
-    except Exception as cause:
-        raise unforeseen(f"read {source}", cause, _THE_FILES) from cause
-
-
-@contextmanager
-def attempting(task: str) -> Iterator[None]:
+def attempting(task: str, verdict: str = _OURS) -> Iterator[None]:
     """For work on a graph that has been checked, so that a failure is gpurt's own."""
     try:
         yield
@@ -45,7 +34,13 @@ def attempting(task: str) -> Iterator[None]:
         raise
     except Exception as cause:
         node = _node_in_hand(cause)
-        raise unforeseen(task if node is None else f"{task} at {node.op_type} node {node.name!r}", cause) from cause
+        place = "" if node is None else f" at {node.op_type} node {node.name!r}"
+        raise unforeseen(task + place, cause, verdict) from cause
+
+
+def reading(source: object) -> AbstractContextManager[None]:
+    """Nothing has checked the file yet, so it is the likelier cause of a failure."""
+    return attempting(f"read {source}", _THE_FILES)
 
 
 def _node_in_hand(cause: Exception) -> ir.Node | None:

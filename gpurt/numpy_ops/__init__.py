@@ -5,7 +5,8 @@ Exported packages copy those files whole, so they import only NumPy, and each ot
 """
 
 # ruff: noqa: F401 - importing a family registers its ops.
-from gpurt.graph import shape_rules
+from gpurt.graph.shape_rules import RULES
+from gpurt.graph.shape_rules.elementwise import elementwise as broadcasts
 from gpurt.numpy_ops.control import control_flow, sequences
 from gpurt.numpy_ops.elementwise import activations, arithmetic, casting, error_function, rectifiers
 from gpurt.numpy_ops.image import convolution, pooling, resize, sampling, suppression
@@ -17,6 +18,5 @@ from gpurt.numpy_ops.registry import OPERATORS
 
 __all__ = ["ELEMENTWISE", "bind", "is_random", "op_names", "reference_reason", "unsupported"]
 
-_broadcasts = shape_rules.elementwise.elementwise
-shape_rules.RULES.update({name: _broadcasts for name, operator in OPERATORS.items() if operator.cuda})
-ELEMENTWISE = frozenset(name for name, rule in shape_rules.RULES.items() if rule is _broadcasts)
+RULES.update({name: broadcasts for name, operator in OPERATORS.items() if operator.cuda})
+ELEMENTWISE = frozenset(name for name, rule in RULES.items() if rule is broadcasts)

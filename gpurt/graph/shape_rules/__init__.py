@@ -1,17 +1,11 @@
 """One rule for each op that has a kernel: its outputs' exact sizes, and what it requires of its inputs'."""
 
-from gpurt.graph.shape_rules import (  # noqa: F401
-    elementwise,
-    encodings,
-    matmul,
-    movement,
-    reductions,
-    sampling,
-    scatter,
-    spatial,
-    spectra,
-)
+# ruff: noqa: F401 - the layers above import these from here.
+import importlib
+import pkgutil
+
 from gpurt.graph.shape_rules.quantization import QUANTIZING
 from gpurt.graph.shape_rules.registry import RULES
 
-__all__ = ["QUANTIZING", "RULES"]
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

@@ -55,11 +55,7 @@ def split(
 
 @op("Slice")
 def slice_(
-    x: np.ndarray,
-    starts: np.ndarray,
-    ends: np.ndarray,
-    axes: np.ndarray | None = None,
-    steps: np.ndarray | None = None,
+    x: np.ndarray, starts: np.ndarray, ends: np.ndarray, axes: np.ndarray | None = None, steps: np.ndarray | None = None
 ) -> np.ndarray:
     chosen = positive_axes(range(starts.size) if axes is None else integers(axes), x.ndim)
     strides = [1] * starts.size if steps is None else integers(steps)

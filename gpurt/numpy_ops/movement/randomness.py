@@ -52,11 +52,7 @@ def bernoulli(x: np.ndarray, *, dtype: int | None = None, seed: float | None = N
 
 @op("Dropout")
 def dropout(
-    x: np.ndarray,
-    ratio: np.ndarray | None = None,
-    training_mode: np.ndarray | None = None,
-    *,
-    seed: int | None = None,
+    x: np.ndarray, ratio: np.ndarray | None = None, training_mode: np.ndarray | None = None, *, seed: int | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     if training_mode is None or not scalar(training_mode, "training_mode"):
         return x, np.broadcast_to(True, x.shape)

@@ -11,12 +11,8 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "precision
 _DTYPES = {int(code): code.numpy() for code in ir.DataType if code is not ir.DataType.UNDEFINED}
 
 
-def _is_numpy_own(dtype: np.dtype) -> bool:
-    return dtype.type.__module__ == "numpy"
-
-
 def needs_ml_dtypes(graph: ir.Graph) -> bool:
-    return not all(dtype is None or _is_numpy_own(dtype) for dtype in _dtypes_in(graph))
+    return not all(dtype is None or dtype.type.__module__ == "numpy" for dtype in _dtypes_in(graph))
 
 
 def _dtypes_in(graph: ir.Graph) -> Iterator[np.dtype | None]:

@@ -26,7 +26,7 @@ def definition_of(function: FunctionType) -> ast.FunctionDef:
     if os.path.isfile(code.co_filename) and not _compiles_to(source, code):
         raise UnportableError(f"{code.co_filename} has changed since {name} was loaded. Export from a new process")
     for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.FunctionDef) and _first_line(node) == code.co_firstlineno:
+        if isinstance(node, ast.FunctionDef) and next(iter(node.decorator_list), node).lineno == code.co_firstlineno:
             node.decorator_list, node.returns, node.args.defaults = [], None, []
             node.args.kw_defaults = [None] * len(node.args.kwonlyargs)
             for parameter in ast.walk(node.args):
@@ -50,10 +50,6 @@ def outer_values(function: FunctionType) -> dict[str, Any]:
     values = {name: function.__globals__[name] for name in sorted(names & function.__globals__.keys())}
     cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
     return values | {name: cell.cell_contents for name, cell in cells if cell != CellType()}
-
-
-def _first_line(definition: ast.FunctionDef) -> int:
-    return min([definition.lineno, *(decorator.lineno for decorator in definition.decorator_list)])
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
