@@ -11,7 +11,7 @@ from bench import machine, ocr, runners
 from bench.agreement import disagreement
 from bench.export import exported
 from bench.networks import HEADLINE, NETWORKS, build, sentences
-from gpurt.support.experiments import Experiment
+from gpurt.support.fast_paths import FastPath
 from gpurt.tools.profiling import timing
 from gpurt.tools.profiling.roofline import profile
 
@@ -87,10 +87,10 @@ def test_speed(workload, runner, timed, benchmark, record):
         record(workload, runner, result.median, **further)
 
 
-@pytest.mark.parametrize("experiment", ["", *(each.value for each in Experiment), "all"])
+@pytest.mark.parametrize("experiment", ["", *(each.value for each in FastPath), "all"])
 @pytest.mark.parametrize("workload", [*(f"{name}:{batch}" for name in HEADLINE for batch in (1, 32)), *OCR_SHAPES])
 def test_experiment(workload, experiment, gpu, timed, benchmark, record, monkeypatch):
-    monkeypatch.setenv("GPURT_EXPERIMENTS", experiment)
+    monkeypatch.setenv("GPURT_EXPERIMENTS", f"none,{experiment}".replace("none,all", "all"))
     _, result = timed(workload, "gpurt")
     if not benchmark.disabled:
         record(f"{workload}:experiments", experiment or "gpurt", result.median)

@@ -38,7 +38,7 @@ def test_cuda(case, precision, cuda, emulated, tmp_path, monkeypatch):
     # Each buffer gets its own guard bytes and poison, or its own bounds under compute-sanitizer.
     monkeypatch.setenv("GPURT_SEPARATE_BUFFERS", "1")
     if case.experiments is not None:
-        monkeypatch.setenv("GPURT_EXPERIMENTS", case.experiments)
+        monkeypatch.setenv("GPURT_EXPERIMENTS", f"none,{case.experiments}")
     path, builder = case.save(tmp_path)
     model = gpurt.load(path, device=f"cuda:{case.gpu}" if emulated and case.gpu else cuda, precision=precision)
     assert sorted({step.node.op_type for step in report.fallbacks(model._plan)}) == sorted(case.host_ops), (

@@ -16,7 +16,7 @@ from gpurt.graph.faults import attempting
 from gpurt.kernels_cuda.launch.site import Scope, Storage, Target
 from gpurt.plan.steps import Plan, Segment, SizesStep, Step, Task, reads_of
 from gpurt.plan.tensors import Lifetime
-from gpurt.support.experiments import Experiment
+from gpurt.support.fast_paths import FastPath
 
 
 @no_full_collections()
@@ -32,14 +32,15 @@ def make_mixed_plan(
     """`order` is a running order of all the graph's nodes, in which each offload's lie together."""
     with dense_before_engines(order, offloads):
         steps = _Planner(target, storage).steps(graph, order, graph.outputs, offloads)
-    return Plan(list(graph.inputs), list(graph.outputs), steps)
+    return Plan(list(graph.inputs), list(graph.outputs), steps, fast_paths=target.fast_paths)
 
 
 def make_partial_plan(
     graph: ir.Graph, target: Target, order: Sequence[ir.Node], results: Sequence[ir.Value], storage: Storage
 ) -> Plan:
     """Runs only the nodes of `order`, and gives inner values."""
-    return Plan(list(graph.inputs), list(results), _Planner(target, storage).steps(graph, order, results))
+    steps = _Planner(target, storage).steps(graph, order, results)
+    return Plan(list(graph.inputs), list(results), steps, fast_paths=target.fast_paths)
 
 
 def _attribute_copies(segment: Segment, start: int, nodes: Sequence[ir.Node]) -> None:
@@ -60,7 +61,8 @@ class _Planner:
         self._pending_sizes: set[ir.Value] = set()  # Shape arithmetic that no step has needed as an array so far.
 
     def plan(self, graph: ir.Graph, outer: Sequence[ir.Value]) -> Plan:
-        return Plan([*graph.inputs, *outer], list(graph.outputs), self.steps(graph, list(graph), graph.outputs))
+        steps = self.steps(graph, list(graph), graph.outputs)
+        return Plan([*graph.inputs, *outer], list(graph.outputs), steps, fast_paths=self._target.fast_paths)
 
     def steps(
         self, graph: ir.Graph, order: Sequence[ir.Node], results: Sequence[ir.Value], offloads: Sequence[Offload] = ()
@@ -72,7 +74,7 @@ class _Planner:
         groups = find_groups(kernel_nodes, idle, set(results))
         on_host = {node for node, (where, _) in places.items() if where is Where.HOST}
         find_concatenations(order, groups, idle, set(results), on_host)
-        fuses_blocks = Experiment.FUSED_BLOCKS in self._target.experiments
+        fuses_blocks = FastPath.FUSED_BLOCKS in self._target.fast_paths
         blocks = find_blocks(kernel_nodes, groups, idle, set(results), self._target) if fuses_blocks else {}
         for node in order:
             where, reason = places[node]

@@ -12,7 +12,7 @@ from gpurt.build.lower import beside_tensorrt
 from gpurt.build.stages import Built, Lowered
 from gpurt.device import Device
 from gpurt.graph.collector import no_full_collections
-from gpurt.kernels_cuda.launch.site import Storage, Target
+from gpurt.kernels_cuda.launch.site import Storage
 from gpurt.plan import report
 from gpurt.plan.steps import Plan
 from gpurt.runtime.executors import CpuExecutor, Executor, GpuExecutor
@@ -55,7 +55,8 @@ def build_engines(lowered: Lowered) -> trt.BuildReport:
 
 
 def _with_tensorrt(lowered: Lowered, plan: Plan, gpu: Device, storage: Storage) -> Executor:
-    graph, target = lowered.graph, Target.of(gpu, lowered.settings.precision_used)
+    graph, target = lowered.graph, lowered.settings.target
+    assert target is not None
     if (twin := beside_tensorrt(lowered)) is not None:
         plan = cuda.make_plan(twin, target, storage)
     native = GpuExecutor(plan, gpu, {}, host_plan=partial(cpu.make_plan, graph))

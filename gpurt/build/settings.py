@@ -16,6 +16,7 @@ from gpurt.graph.quantization import is_quantized
 from gpurt.kernels_cuda.launch.site import Target
 from gpurt.support.calibration_table import Calibration
 from gpurt.support.errors import Error
+from gpurt.support.fast_paths import overridden
 from gpurt.support.notices import say_once
 from gpurt.support.specs import Profile
 from gpurt.trt import TensorRtOptions
@@ -51,9 +52,10 @@ class Settings:
     @property
     def target(self) -> Target | None:
         """What kernels are specialised for."""
-        if isinstance(self.device, Device):
-            return Target.of(self.device, self.precision_used)
-        return self.device and replace(self.device, allows_tf32=self.precision_used == "tf32")
+        if self.device is None:
+            return None
+        target = Target.of(self.device, self.precision_used) if isinstance(self.device, Device) else self.device
+        return replace(target, allows_tf32=self.precision_used == "tf32", fast_paths=overridden(target.fast_paths))
 
     @property
     def precision_used(self) -> str:

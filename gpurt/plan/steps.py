@@ -12,6 +12,7 @@ from gpurt.device.source import KernelSource
 from gpurt.graph.dims import Dim
 from gpurt.graph.facts import Requirement
 from gpurt.plan.tensors import Buffer, Tensor
+from gpurt.support.fast_paths import FastPath
 
 Argument: TypeAlias = Tensor | Dim | None
 
@@ -154,6 +155,7 @@ class Plan:
     outputs: list[ir.Value]
     steps: list[Step]
     uses_symbols: bool = True  # On the CPU no step does, so none is read.
+    fast_paths: frozenset[FastPath] = frozenset()  # Its target's. The runtime takes some of them.
 
     def walk(self) -> Iterator[Step]:
         """All steps, those of control flow's bodies too."""

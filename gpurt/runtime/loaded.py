@@ -10,7 +10,7 @@ from gpurt.plan.steps import Plan, Segment
 from gpurt.plan.tensors import Buffer, Lifetime
 from gpurt.runtime.binding import Binder
 from gpurt.runtime.core.memory import upload_together
-from gpurt.support.experiments import Experiment, chosen_experiments
+from gpurt.support.fast_paths import FastPath
 
 
 def _binders(plan: Plan, preferred: Mapping[Symbol, int], *, with_branches: bool) -> dict[Segment, Binder]:
@@ -26,9 +26,8 @@ def _binders(plan: Plan, preferred: Mapping[Symbol, int], *, with_branches: bool
 class LoadedPlan:
     def __init__(self, plan: Plan, device: Device, preferred: Mapping[Symbol, int]) -> None:
         self.device = device
-        experiments = chosen_experiments()
-        self.launches_dependently = Experiment.DEPENDENT_LAUNCH in experiments and has_dependent_launch(device)
-        self.binders = _binders(plan, preferred, with_branches=Experiment.BRANCHES in experiments)
+        self.launches_dependently = FastPath.DEPENDENT_LAUNCH in plan.fast_paths and has_dependent_launch(device)
+        self.binders = _binders(plan, preferred, with_branches=FastPath.BRANCHES in plan.fast_paths)
         segments = [binder.segment for binder in self.binders.values()]
         self._buffers = list(dict.fromkeys(each for binder in self.binders.values() for each in binder.lasting_buffers))
         with device.activate():

@@ -7,11 +7,11 @@ import numpy as np
 
 from gpurt.kernels_cuda.gemm.tiles import chunk_elements, chunks_per_k_block, on_hopper_with
 from gpurt.kernels_cuda.launch.site import Target
-from gpurt.support.experiments import Experiment
+from gpurt.support.fast_paths import FastPath
 
 
 def packs_b(target: Target) -> bool:
-    return on_hopper_with(target, Experiment.BULK_COPIES)
+    return on_hopper_with(target, FastPath.BULK_COPIES)
 
 
 def pack_b(weight: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -12,7 +12,7 @@ from gpurt.kernels_cuda.elementwise.epilogue import Epilogue
 from gpurt.kernels_cuda.launch.site import Site, Target
 from gpurt.plan.steps import Argument, Launch
 from gpurt.plan.tensors import Tensor
-from gpurt.support.experiments import Experiment
+from gpurt.support.fast_paths import FastPath
 
 CHUNK_BYTES = 16  # A chunk is what one cp.async moves.
 _MAX_SPLITS = 8
@@ -63,8 +63,8 @@ def moves_in_chunks(tensor: Tensor) -> bool:
     return tensor.strides[-1] == 1 and all(divides(chunk_elements(tensor.dtype), size) for size in sizes)
 
 
-def on_hopper_with(target: Target, experiment: Experiment) -> bool:
-    return target.capability == (9, 0) and experiment in target.experiments
+def on_hopper_with(target: Target, path: FastPath) -> bool:
+    return path in target.fast_paths
 
 
 def _uses_tensor_cores(problem: GemmProblem, target: Target) -> bool:
@@ -74,7 +74,7 @@ def _uses_tensor_cores(problem: GemmProblem, target: Target) -> bool:
 def _suits_warpgroups(problem: GemmProblem, target: Target) -> bool:
     """wgmma would cut float32 down to tf32, where `mma`'s operands are rounded."""
     has_full_k_blocks = chunks_per_k_block(problem.k, problem.dtype) == 8
-    return on_hopper_with(target, Experiment.WGMMA) and problem.dtype != FLOAT32 and has_full_k_blocks
+    return on_hopper_with(target, FastPath.WGMMA) and problem.dtype != FLOAT32 and has_full_k_blocks
 
 
 def _large_tile(problem: GemmProblem, target: Target) -> Tile:

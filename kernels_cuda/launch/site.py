@@ -20,7 +20,7 @@ from gpurt.kernels_cuda.launch.launcher import kernel
 from gpurt.kernels_cuda.launch.regrouping import Regrouped
 from gpurt.plan.steps import Launch, Segment
 from gpurt.plan.tensors import Buffer, Lifetime, Tensor, dense_strides
-from gpurt.support.experiments import Experiment, chosen_experiments
+from gpurt.support.fast_paths import FastPath
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,15 @@ class Target:
     multiprocessors: int
     max_shared_bytes: int
     allows_tf32: bool = False
-    experiments: frozenset[Experiment] = frozenset()
+    fast_paths: frozenset[FastPath] = frozenset(FastPath)  # Those that the architecture lacks are dropped.
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "fast_paths", frozenset(x for x in self.fast_paths if x.suits(self.capability)))
 
     @classmethod
     def of(cls, gpu: Device, precision: str) -> Target:
-        return cls(gpu.capability, gpu.multiprocessors, gpu.max_shared_bytes, precision == "tf32", chosen_experiments())
+        """With every path that the GPU could take. `Settings.target` keeps those that it should."""
+        return cls(gpu.capability, gpu.multiprocessors, gpu.max_shared_bytes, precision == "tf32")
 
 
 # What every GPU from Ampere on can run. The count of multiprocessors, an A100's, only tunes the grids.

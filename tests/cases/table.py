@@ -21,7 +21,7 @@ class Case:
     host_ops: tuple[str, ...] = ()  # The ops expected to fall back to NumPy. Any other that does fails the case.
     launches: int | None = None  # How many kernels it must take at its first precision, where fusion is the point.
     opset: int = 23
-    experiments: str | None = None  # GPURT_EXPERIMENTS, for a case that is about one.
+    experiments: str | None = None  # The only fast paths to take, for a case that is about them or their absence.
     is_in_onnx_runtime: bool = True  # If it lacks the op, ONNX's own reference gives the expected values.
 
     def reference(self, path):

@@ -75,7 +75,7 @@ MODELS = {
 
 @pytest.fixture(autouse=True)
 def switched_on(monkeypatch):
-    monkeypatch.setenv("GPURT_EXPERIMENTS", "branches")
+    monkeypatch.setenv("GPURT_EXPERIMENTS", "none,branches")
 
 
 def check(subject, device, all_sizes):
@@ -104,7 +104,7 @@ def test_answers_with_dependent_launch(cuda, subject, monkeypatch, build):
 def test_a_graph_is_as_deep_as_the_models_longest_path(
     emulator, subject, monkeypatch, build, experiments, nodes, depth
 ):
-    monkeypatch.setenv("GPURT_EXPERIMENTS", experiments)
+    monkeypatch.setenv("GPURT_EXPERIMENTS", f"none,{experiments}")
     check(subject(build), "cuda", MODELS[build][:1])
     assert (emulator.graph_nodes, emulator.graph_depth) == (nodes, depth)
 

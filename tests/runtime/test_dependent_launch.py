@@ -17,7 +17,7 @@ from tests.planning import plan_for_h100
 
 @pytest.fixture(autouse=True)
 def switched_on(monkeypatch):
-    monkeypatch.setenv("GPURT_EXPERIMENTS", "dependent_launch")
+    monkeypatch.setenv("GPURT_EXPERIMENTS", "none,dependent_launch")
 
 
 def call_thrice(layers, model):
@@ -38,12 +38,12 @@ def test_all_launches_but_the_first_are_dependent(emulator, layers):
     assert (emulator.graph_nodes, emulator.graph_depth) == (3, 3)
 
 
-@pytest.mark.parametrize("reason", ["not asked for", "old GPU", "old driver"])
+@pytest.mark.parametrize("reason", ["turned off", "old GPU", "old driver"])
 def test_where_it_stays_off(emulator, layers, monkeypatch, reason):
     device = f"cuda:{AMPERE if reason == 'old GPU' else 0}"
     layers.load(device)  # Opening the GPU checks the driver against NVRTC.
-    if reason == "not asked for":
-        monkeypatch.delenv("GPURT_EXPERIMENTS")
+    if reason == "turned off":
+        monkeypatch.setenv("GPURT_EXPERIMENTS", "-dependent_launch")
     if reason == "old driver":
         monkeypatch.setattr(driver, "installed_version", lambda: 12020)
     before, model = emulator.dependent_launches, layers.load(device)

@@ -1,6 +1,7 @@
 """Writes a model in the forms that `gpurt export` offers."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -56,7 +57,8 @@ def export_python(
 
     An earlier export in the folder is replaced only by a complete new one.
     """
-    settings = choose_settings(PORTABLE_TARGET if device == "cuda" else "cpu", precision, calibration=calibration)
+    target = replace(PORTABLE_TARGET, fast_paths=frozenset())  # A package runs no self-check.
+    settings = choose_settings(target if device == "cuda" else "cpu", precision, calibration=calibration)
     if device not in ("cpu", "cuda"):
         raise Error(f"A package is exported for the device cpu or cuda, but found {device!r}. Choose one of those.")
     if device == "cpu" and precision not in ("fp32", "int8"):

@@ -12,7 +12,7 @@ from gpurt.backends import separable_blocks
 from gpurt.kernels_cuda.conv.separable_tiles import Tile
 from gpurt.plan import report
 from gpurt.runtime.binding import Binder
-from gpurt.support.experiments import Experiment
+from gpurt.support.fast_paths import FastPath
 from gpurt.tools.profiling import peaks
 from tests import planning
 from tests.cases.table import Case, all_cases
@@ -23,13 +23,13 @@ from tests.kernels_cuda.conv.convolution_cases import conv
 from tests.nvrtc import assert_compiles
 from tests.planning import H100, plan_for_h100
 
-FUSING = replace(H100, experiments=frozenset([Experiment.FUSED_BLOCKS]))
+FUSING = replace(H100, fast_paths=frozenset([FastPath.FUSED_BLOCKS]))
 APART = ["matmul", "depthwise", "matmul"]
 
 
 @pytest.fixture(autouse=True)
 def switched_on(monkeypatch):
-    monkeypatch.setenv("GPURT_EXPERIMENTS", "fused_blocks")
+    monkeypatch.setenv("GPURT_EXPERIMENTS", "none,fused_blocks")
 
 
 @pytest.fixture
