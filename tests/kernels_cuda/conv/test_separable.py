@@ -65,9 +65,10 @@ def test_the_cases_run_the_fused_kernel(case, emulator, tmp_path):
     assert "separable" in kernels(plan_of(path), shapes[0])
 
 
-def test_the_size_picks_the_kernels_and_the_memory(save):
+def test_the_size_picks_the_kernels_and_the_memory(save, monkeypatch):
+    monkeypatch.delenv("GPURT_EXPERIMENTS")
     path, _ = save(inverted_residual)
-    plan, plain = plan_of(path), plan_for_h100(path, "fp16")
+    plan, plain = plan_of(path), plan_for_h100(path, "fp16", replace(H100, fast_paths=frozenset()))
     few, many = (1, 24, 14, 14), (32, 24, 56, 56)
     assert kernels(plan, few) == kernels(plain, many) == APART
     assert kernels(plan, many) == ["separable"]
