@@ -34,11 +34,13 @@ def test_numpy(case, tmp_path):
 
 
 @pytest.mark.parametrize(("case", "precision"), GPU_CASES)
-def test_cuda(case, precision, cuda, emulated, tmp_path, monkeypatch):
+def test_cuda(case, precision, cuda, emulated, tmp_path, monkeypatch, request):
     # Each buffer gets its own guard bytes and poison, or its own bounds under compute-sanitizer.
     monkeypatch.setenv("GPURT_SEPARATE_BUFFERS", "1")
     if case.experiments is not None:
         monkeypatch.setenv("GPURT_EXPERIMENTS", f"none,{case.experiments}")
+    if emulated:
+        monkeypatch.setattr(request.getfixturevalue("emulator")._state, "watches_every_launch", 1)
     path, builder = case.save(tmp_path)
     model = gpurt.load(path, device=f"cuda:{case.gpu}" if emulated and case.gpu else cuda, precision=precision)
     assert sorted({step.node.op_type for step in report.fallbacks(model._plan)}) == sorted(case.host_ops), (

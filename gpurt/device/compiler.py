@@ -16,7 +16,6 @@ from typing import Any
 
 from ..support.errors import Error
 from . import driver
-from .awaiting import WITHOUT_RESTRICT, with_wait
 from .cache import DiskCache
 from .source import KernelSource
 
@@ -39,7 +38,7 @@ def compile_kernels(sources: Sequence[KernelSource], capability: tuple[int, int]
     cache = DiskCache.for_user("kernels")
 
     def build(source: KernelSource) -> Binary:
-        texts = with_wait(source, files[source.file])
+        texts = files[source.file]
         key = json.dumps([version(), options, source.function, main_text(source), texts])
         if entry := cache.read(key):
             symbol, log, image = entry.split(b"\0", 2)
@@ -69,7 +68,7 @@ def _with_progress(binaries: Iterator[Binary], total: int) -> Iterator[Binary]:
 
 
 def main_text(source: KernelSource) -> str:
-    return WITHOUT_RESTRICT * source.awaits + f'#include "{source.file.name}"\n{source.definitions}\n'
+    return f'#include "{source.file.name}"\n{source.definitions}\n'
 
 
 def read_with_headers(path: Path) -> dict[str, str]:

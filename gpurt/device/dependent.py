@@ -1,14 +1,10 @@
 """Programmatic dependent launch: a kernel starts while the one before it still runs, and waits for it on the GPU."""
 
 from array import array
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable
 
 from . import driver
-from .awaiting import can_await
-from .compiler import read_with_headers
 from .device import BUFFER_POINTER, BUFFER_SIZE, END, MAX_ARGUMENT_BYTES, SIZES_ADDRESS, BoundLaunch, Device
-from .source import KernelSource
 
 _FIRST_CAPABILITY = (9, 0)
 _FIRST_DRIVER = 12030  # A capture records such a launch as data on an edge, which graphs have from CUDA 12.3.
@@ -16,13 +12,6 @@ _FIRST_DRIVER = 12030  # A capture records such a launch as data on an edge, whi
 
 def has_dependent_launch(device: Device) -> bool:
     return device.capability >= _FIRST_CAPABILITY and (driver.installed_version() or 0) >= _FIRST_DRIVER
-
-
-def awaiting(sources: Sequence[KernelSource]) -> list[KernelSource]:
-    """Each source in the form that awaits the kernel before it, or as it is if it can have none."""
-    files = {path: read_with_headers(path) for path in {source.file for source in sources}}
-    forms = {source: replace(source, awaits=can_await(source, files[source.file])) for source in set(sources)}
-    return [forms[source] for source in sources]
 
 
 class PlainLauncher:

@@ -15,4 +15,4 @@ class KernelSource:
     file: Path
     function: str
     definitions: str  # Defines `struct Config`, and any generated functor that it names.
-    awaits: bool = False  # Whether it is compiled to begin by waiting for the kernel before: see dependent.py.
+    awaits: bool = True  # Whether `await_turn` holds back all its loads, so that it may start early: see dependent.py.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from gpurt.device import Device
-from gpurt.device.dependent import awaiting, has_dependent_launch
+from gpurt.device.dependent import has_dependent_launch
 from gpurt.graph.dims import Symbol
 from gpurt.plan.branches import find_branches, with_own_workspaces
 from gpurt.plan.steps import Plan, Segment
@@ -33,8 +33,7 @@ class LoadedPlan:
         with device.activate():
             launches = [launch for segment in segments for launch in segment.launches]
             sources = [launch.kernel for launch in launches]
-            forms = awaiting(sources) if self.launches_dependently else sources
-            kernels = dict(zip(sources, device.load_kernels(forms), strict=True))
+            kernels = dict(zip(sources, device.load_kernels(sources), strict=True))
             for launch in launches:
                 kernels[launch.kernel].reserve_shared(launch.shared_bytes)
             self.kernels = {segment: [kernels[launch.kernel] for launch in segment.launches] for segment in segments}

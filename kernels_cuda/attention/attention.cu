@@ -123,6 +123,7 @@ template <class Config> __global__ void __launch_bounds__(Config::warps * 32)
               const Strided<const typename Config::T> v, const Strided<const typename Config::Mask> mask,
               const Strided<typename Config::T> out, i64 heads, i64 heads_per_key_head, i64 query_count,
               i64 key_count) {
+    await_turn();
     using T = typename Config::T;
     using KeyTile = SharedTile<T, Config::qk_head_dim>;
     using ValueTile = SharedTile<T, Config::v_head_dim>;

@@ -73,5 +73,6 @@ template <class Config> struct ImplicitGemm {
 template <class Config> __global__ void __launch_bounds__(Tiling<Config>::threads, Config::resident_blocks)
     convolution(const ImplicitGemm<Config> problem, const typename Config::Epilogue epilogue, float* partials,
                 u32* arrivals) {
+    await_turn();
     gemm<Config>(problem, epilogue, partials, arrivals);
 }

@@ -13,7 +13,7 @@ template <class Config> __device__ constexpr bool is_covered(int column) {
 // A thread takes one vector of channels for a few neighbouring output pixels, whose windows share their loads.
 // The weights are [kernel_h, kernel_w, padded channels]. `lines` counts the output's rows over the whole batch.
 template <class Config> __global__ void __launch_bounds__(Config::threads)
-    depthwise(const typename Config::T* __restrict__ image, const typename Config::T* __restrict__ weights, i64 lines,
+    depthwise(const typename Config::T* image, const typename Config::T* weights, i64 lines,
               i64 height, i64 width, i64 out_height, i64 out_width, i64 pad_top, i64 pad_left,
               const typename Config::Epilogue epilogue) {
     using T = typename Config::T;
@@ -31,6 +31,7 @@ template <class Config> __global__ void __launch_bounds__(Config::threads)
     const int top = int(line - batch * u32(out_height)) * Config::stride_h - int(pad_top);
     const int left = out_x * Config::stride_w - int(pad_left);
 
+    await_turn();
     Vector<float, vec_size> acc[pixels] = {};
 #pragma unroll(Config::kernel_h <= 3 ? 3 : 1)
     for (int tap_y = 0; tap_y < Config::kernel_h; ++tap_y) {

@@ -332,7 +332,7 @@ template <class Config> __global__ void __launch_bounds__(Patch<Config>::threads
     unsigned char* const weight_stages = dynamic_shared();
     unsigned char* const planes = weight_stages + stages * Config::packed_bytes;
     const PatchLoader<Config> loader(image, patch);
-    const auto start_loading = [&](int slice) {
+    const auto start_weights = [&](int slice) {
 #pragma unroll
         for (int first = 0; first < Config::packed_bytes; first += Layout::threads * 16) {
             const int at = first + threadIdx.x * 16;
@@ -340,6 +340,8 @@ template <class Config> __global__ void __launch_bounds__(Patch<Config>::threads
                 copy_async16(weight_stages + slice % 2 * Config::packed_bytes + at,
                              weights + slice * Config::packed_bytes + at, true);
         }
+    };
+    const auto start_patch = [&](int slice) {
         if constexpr (!Config::expands) loader.start(planes + slice % 2 * slice_bytes, slice * 4);
         copy_async_commit();
     };
@@ -350,27 +352,30 @@ template <class Config> __global__ void __launch_bounds__(Patch<Config>::threads
         for (int slice = 0; slice < slices; ++slice) {
             copy_async_wait<0>();
             __syncthreads();  // This slice has arrived, and every warp is done with the one before.
-            if (slice + 1 < slices) start_loading(slice + 1);
+            if (slice + 1 < slices) start_weights(slice + 1), start_patch(slice + 1);
             const unsigned char* packed = weight_stages + slice % 2 * Config::packed_bytes;
             const unsigned char* inner = planes_of(slice, packed);
             if (has_pixels) rows.add_slice(inner, packed, slice);
         }
     };
 
+    start_weights(0);
     if constexpr (Config::expands) {
         unsigned char* const input = planes + slice_bytes;
+        const Expander<Config> expander(planes, patch);
+        await_turn();
 #pragma unroll
         for (int chunk = 0; chunk * 8 < Config::pixel_stride; chunk += 4)
             loader.start(input + chunk * Layout::plane_bytes, chunk);
-        start_loading(0);
-        const Expander<Config> expander(planes, patch);
+        copy_async_commit();
         for_each_slice([&](int slice, const unsigned char* packed) {
             expander.run(patch, input, packed, slice);
             __syncthreads();
             return planes;
         });
     } else {
-        start_loading(0);
+        await_turn();
+        start_patch(0);
         for_each_slice([&](int slice, const unsigned char*) { return planes + slice % 2 * slice_bytes; });
     }
     rows.write(epilogue, (patch.batch * int(out_height) + y) * int(out_width) + x, out_width, int(out_height) - y,

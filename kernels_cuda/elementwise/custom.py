@@ -1,6 +1,7 @@
 """Wraps a user's CUDA statements in a kernel. Every name in it comes from the user's own Python function."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,8 @@ def launch_statements(site: Site, statements: str, inputs: Sequence[str], attrib
     generated = "\n".join([*lines, *constants, '#line 1 "your kernel"', statements, "}", "};\n"])
     source = kernel("elementwise/custom.cu", "custom", generated, Body=TypeName("UsersBody"), threads=THREADS)
     size = outputs["out"].size
-    return Launch(source, ceil_div(size, THREADS), THREADS, (*arguments, size))
+    # The statements may ask for read-only loads, which no wait orders.
+    return Launch(replace(source, awaits=False), ceil_div(size, THREADS), THREADS, (*arguments, size))
 
 
 def _constant(name: str, value: Any) -> str | None:

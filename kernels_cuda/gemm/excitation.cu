@@ -53,6 +53,7 @@ template <class Layer> struct Rows {
 template <class Config> __global__ void __launch_bounds__(Config::threads)
     excite(const Rows<typename Config::First> pooled, const typename Config::First::Epilogue first,
            const Rows<typename Config::Second> hidden, const typename Config::Second::Epilogue second) {
+    await_turn();
     gemv<typename Config::First, Config::threads>(pooled.first + blockIdx.x * pooled.stride, pooled.step,
                                                   pooled.weights, first);
     __syncthreads();

@@ -34,5 +34,6 @@ template <class Config> struct BatchedGemm {
 template <class Config> __global__ void __launch_bounds__(Tiling<Config>::threads, Config::resident_blocks)
     matmul(const BatchedGemm<Config> problem, const typename Config::Epilogue epilogue, float* partials,
            u32* arrivals) {
+    await_turn();
     gemm<Config>(problem, epilogue, partials, arrivals);
 }

@@ -40,6 +40,7 @@ template <class T> struct Grid {
 template <class Config> __global__ void __launch_bounds__(Config::threads)
     grid_sample(const Image<Config> image, const typename Config::Epilogue epilogue,
                 const Grid<typename Config::Coordinate> grid) {
+    await_turn();
     const i64 index = thread_in_grid<Config::threads>();
     if (index >= image.out_vectors) return;
     const auto at = image.locate(index);

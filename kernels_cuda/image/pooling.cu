@@ -14,6 +14,7 @@ __device__ __forceinline__ int counted_taps(int first, int size, Padding padding
 
 template <class Config> __global__ void __launch_bounds__(Config::threads)
     pool(const Image<Config> image, const typename Config::Epilogue epilogue, Padding y_padding, Padding x_padding) {
+    await_turn();
     using T = typename Config::T;
     constexpr int vec_size = Config::Epilogue::vec_size, kernel_h = Config::kernel_h, kernel_w = Config::kernel_w;
     constexpr int unrolled_x = kernel_w <= 8 ? kernel_w : 4, unrolled_y = kernel_w * kernel_h <= 16 ? kernel_h : 1;

@@ -55,6 +55,7 @@ __device__ __forceinline__ Taps<Config::taps> taps_at(int at, int size, int out_
 
 template <class Config> __global__ void __launch_bounds__(Config::threads)
     resize(const Image<Config> image, const typename Config::Epilogue epilogue) {
+    await_turn();
     const i64 index = thread_in_grid<Config::threads>();
     if (index >= image.out_vectors) return;
     const auto at = image.locate(index);

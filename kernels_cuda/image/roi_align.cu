@@ -37,6 +37,7 @@ template <class Config> struct Regions {
 
 template <class Config> __global__ void __launch_bounds__(Config::threads)
     roi_align(const Image<Config> image, const typename Config::Epilogue epilogue, const Regions<Config> regions) {
+    await_turn();
     const i64 index = thread_in_grid<Config::threads>();
     if (index >= image.out_vectors) return;
     auto at = image.locate(index);  // Its batch counts regions.

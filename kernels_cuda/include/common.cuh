@@ -6,6 +6,14 @@ __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000);
 
 template <class A, class B> __device__ __forceinline__ constexpr auto ceil_div(A a, B b) { return (a + b - 1) / b; }
 
+// Every block of every kernel calls this once, before it touches any global memory but the model's constant weights.
+// Until then the kernel before may still be running (see dependent.py). Pointers to other data are never `__restrict__`
+// and never read with `__ldg`, as the compiler may move such a load above the wait.
+__device__ __forceinline__ void await_turn() {
+    await_previous_kernel();
+    admit_next_kernel();  // Second, so that only one kernel runs ahead and holds multiprocessors idle.
+}
+
 // Moving a vector as whole words keeps the compiler from splitting the access by element.
 template <int Bytes> struct WordOf;
 template <> struct WordOf<1> { using Type = unsigned char; };

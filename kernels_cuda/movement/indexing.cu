@@ -27,6 +27,7 @@ template <class Index, int Depth> struct Lookup {
 template <class Config> __global__ void __launch_bounds__(Config::threads)
     gather(const typename Config::Word* data, typename Config::Word* out, const Indexer<Config::rank, 3> indexer,
            i64 vectors, const Lookup<typename Config::Index, Config::depth> lookup) {
+    await_turn();
     const i64 index = thread_in_grid<Config::threads>();
     if (index >= vectors) return;
     auto offsets = indexer.offsets(index);
@@ -39,6 +40,7 @@ template <class Config> __global__ void __launch_bounds__(Config::threads)
 template <class Config> __global__ void __launch_bounds__(Config::threads)
     scatter(typename Config::Word* data, const typename Config::Word* updates, const Indexer<Config::rank, 3> indexer,
             i64 vectors, const Lookup<typename Config::Index, Config::depth> lookup) {
+    await_turn();
     const i64 index = thread_in_grid<Config::threads>();
     if (index >= vectors) return;
     auto offsets = indexer.offsets(index);

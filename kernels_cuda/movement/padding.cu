@@ -22,6 +22,7 @@ template <int How> __device__ __forceinline__ i64 stand_in(i64 at, i64 size) {
 template <class Config> __global__ void __launch_bounds__(Config::threads)
     pad(const typename Config::Word* x, const typename Config::Word* filler, typename Config::Word* out, i64 vectors,
         const PaddedAxes<Config::rank> axes) {
+    await_turn();
     using Word = typename Config::Word;
     constexpr int vec_size = Config::vec_size;
     const i64 index = thread_in_grid<Config::threads>();

@@ -4,6 +4,7 @@
 
 // One thread, whose every iteration waits for the last: at least 4 cycles each.
 template <class Config> __global__ void idle(float* sink, i64 iterations) {
+    await_turn();
     float value = iterations;
     for (int iteration = 0; iteration < (int)iterations; ++iteration) value = fmaf(value, value, 0.25f);
     *sink = value;
@@ -11,6 +12,7 @@ template <class Config> __global__ void idle(float* sink, i64 iterations) {
 
 // In each iteration a thread does `chains` independent multiply-adds, `repeats` times.
 template <class Config> __global__ void multiply_adds(float* sink, i64 iterations, i64 bits) {
+    await_turn();
     const float factor = __int_as_float((int)bits);
     float sums[Config::chains];
 #pragma unroll
@@ -29,6 +31,7 @@ template <class Config> __global__ void multiply_adds(float* sink, i64 iteration
 
 // In each iteration a warp does `chains` independent mmas on tensor cores.
 template <class Config> __global__ void tensor_products(float* sink, i64 iterations, i64 bits) {
+    await_turn();
     const u32 word = (u32)bits ^ threadIdx.x * 0x00010001u;
     const u32 a[4] = {word, word + 1, word + 2, word + 3}, b[2] = {word + 4, word + 5};
     typename Config::Accumulator sums[Config::chains][4];

@@ -87,6 +87,7 @@ template <class Config> __global__ void __launch_bounds__(Config::threads, 1)
           const Lengths lengths, const Sequences<const typename Config::T> first_state,
           const Sequences<const typename Config::T> first_cell_state, const Sequences<typename Config::T> history,
           const Sequences<typename Config::T> last_state, const Sequences<typename Config::T> last_cell_state) {
+    await_turn();
     using T = typename Config::T;
     using Weights = RecurrentWeights<Config>;
     constexpr int gates = Config::gates, hidden = Config::hidden, padded = Config::chunks * Config::group_size * 4;

@@ -3,6 +3,7 @@
 // Layer norm, or RMS norm if not `centred`. The scale and the bias are part of the epilogue.
 template <class Config> __global__ void __launch_bounds__(Config::threads)
     layer_norm(const Rows<Config> rows, const typename Config::Epilogue epilogue) {
+    await_turn();
     const Row<Config> row(rows, epilogue);
     const float count = float(rows.columns);
     float mean = 0.0f;
@@ -16,6 +17,7 @@ template <class Config> __global__ void __launch_bounds__(Config::threads)
 // Scales a row to length 1, in the norm of power 1 or 2. A row of zeros stays as it is.
 template <class Config> __global__ void __launch_bounds__(Config::threads)
     lp_norm(const Rows<Config> rows, const typename Config::Epilogue epilogue) {
+    await_turn();
     const Row<Config> row(rows, epilogue);
     const float total = row.reduce(0.0f, [](float x) { return Config::squares ? x * x : fabsf(x); }, Sum());
     const float length = total == 0 ? 1.0f : Config::squares ? sqrtf(total) : total;

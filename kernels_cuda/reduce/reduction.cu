@@ -15,6 +15,7 @@ template <class T> __device__ __forceinline__ T load_from_other_block(const T* f
 template <class Config> __global__ void __launch_bounds__(Config::threads)
     reduce(const typename Config::T* x, typename Config::Out* out, const Indexer<Config::kept_rank, 2> kept, i64 groups,
            const Indexer<Config::reduced_rank> reduced, i64 vectors, void* scratch, u32* arrivals) {
+    await_turn();
     using Group = ThreadGroup<Config>;
     using Reducer = typename Config::Reducer;
     using Out = typename Config::Out;

@@ -28,6 +28,7 @@ __device__ __forceinline__ Number block_exclusive_sum(Number value, Number& tota
 template <class Config> __global__ void __launch_bounds__(Config::threads)
     cumulative_sum(const typename Config::T* x, typename Config::T* out, const Indexer<Config::rank, 2> indexer,
                    i64 rows, i64 columns, i64 step, i64 out_step) {
+    await_turn();
     using Number = typename Config::Number;
     constexpr int items = 4, group_size = Config::cooperative ? Config::threads : 1;
     const i64 row = Config::cooperative ? blockIdx.x : thread_in_grid<Config::threads>();

@@ -2,6 +2,7 @@
 
 template <class Config> __global__ void __launch_bounds__(Config::threads)
     softmax(const Rows<Config> rows, const typename Config::Epilogue epilogue) {
+    await_turn();
     const Row<Config> row(rows, epilogue);
     // A mask of float32's minimum overflows to -inf in 16 bits. Reading it as that minimum again keeps a row
     // that is all masked finite, as it is in float32.

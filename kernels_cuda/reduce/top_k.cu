@@ -58,6 +58,7 @@ template <int Threads, int Count> __device__ __forceinline__ void sort(u64 (&key
 template <class Config> __global__ void __launch_bounds__(Config::threads)
     top_k(const typename Config::T* x, typename Config::T* values, i64* indices, const Indexer<Config::rank, 2> indexer,
           i64 columns, i64 k, i64 step, i64 out_step) {
+    await_turn();
     constexpr int threads = Config::threads;
     __shared__ u64 best[Config::capacity];
     __shared__ u32 counts[256], collected;

@@ -41,6 +41,7 @@ class State(ctypes.Structure):
             "kernels_run",  # Its parity picks the order of blocks and threads in the next kernel.
             "unplugged",
             "dependent_launches",  # Those of `launches` that may start before the kernel ahead of them ends.
+            "watches_every_launch",  # Set it to hold plain launches, too, to the rules of dependent ones.
             "graph_nodes",  # Of the latest graph.
             "graph_depth",  # The nodes on its longest path.
         )

@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gpurt import Error
-from gpurt.device.awaiting import with_wait
 from gpurt.device.compiler import Binary, main_text, read_with_headers
 
 HERE = Path(__file__).parent
@@ -41,7 +40,7 @@ def compile_kernels(sources, capability):
     flags = [*KERNEL_FLAGS, f"-D__CUDA_ARCH__={capability[0]}{capability[1]}0", "config.cpp", "-lgcc"]
 
     def build(source):
-        texts = with_wait(source, read_with_headers(source.file))
+        texts = read_with_headers(source.file)
         files = {name: _check_launch_bounds(text) for name, text in texts.items()}
         kernel = f"{source.function}<Config>"
         files["config.cpp"] = (

@@ -1,4 +1,5 @@
 // Watches a dependent launch. Until its first wait its memory is unmapped, as the kernel before may still be using it.
+// Weights stay readable. They are what was uploaded on a stream that was then destroyed without ever running a kernel.
 #pragma once
 #include <algorithm>
 #include <set>
@@ -39,7 +40,8 @@ public:
 
 private:
     void protect(int access) const {
-        for (const Allocation* allocation : hidden) mprotect(allocation->pages, allocation->pages_end - allocation->pages, access);
+        for (const Allocation* allocation : hidden)
+            mprotect(allocation->pages, allocation->pages_end - allocation->pages, allocation->holds_weights ? access | PROT_READ : access);
     }
 
     uint3 grid;

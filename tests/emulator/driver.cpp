@@ -51,7 +51,7 @@ struct CUgraphExec_st {
 struct State {
     int64_t launches, captures, graph_replays, compiles, allocations, synchronizations;
     int64_t live_bytes, pinned_bytes, array_bytes, memory_limit, kernels_run, unplugged;
-    int64_t dependent_launches, graph_nodes, graph_depth;
+    int64_t dependent_launches, watches_every_launch, graph_nodes, graph_depth;
 };
 extern "C" {
 __attribute__((visibility("default"))) State emulator_state;
@@ -344,6 +344,7 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstr
         if (memory.find(uint64_t(from))) return enqueue_copy(stream, to, uint64_t(from), bytes);
         forbid_in_capture(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a captured copy needs pinned memory");
         require_allocated(to, bytes);
+        if (!stream.has_launched) stream.uploads.push_back(to);
         enqueue(stream, [=, staged = std::string(static_cast<const char*>(from), bytes)] {
             if (still_allocated(to, bytes)) memcpy((void*)to, staged.data(), bytes);
         });
@@ -380,7 +381,14 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
     return call([&] { *stream = new_stream(!(flags & CU_STREAM_NON_BLOCKING), false); });
 }
 
-CUresult cuStreamDestroy(CUstream stream) { return call([&] { find_stream(stream).destroyed = true; }); }
+CUresult cuStreamDestroy(CUstream stream) {
+    return call([&] {
+        Stream& ended = find_stream(stream);
+        ended.destroyed = true;
+        for (const uint64_t address : ended.uploads)
+            if (const Allocation* allocation = memory.find(address)) allocation->holds_weights = !ended.has_launched;
+    });
+}
 
 CUresult cuStreamSynchronize(CUstream handle) {
     return call([&] {
@@ -517,8 +525,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
             valid(!target || target->kind == Kind::pinned || target->device == function->device, "an argument points at another device's memory");
         }
         const Work run = [=] { run_kernel(*entry, {x, y, z}, threads, shared_bytes, words); };
-        enqueue(stream, dependent ? [=] { run_dependent(*entry, {x, y, z}, words, run); } : run);
-        stream.ends_in_kernel = true;
+        enqueue(stream, dependent || state.watches_every_launch ? [=] { run_dependent(*entry, {x, y, z}, words, run); } : run);
+        stream.ends_in_kernel = stream.has_launched = true;
         ++state.launches;
         state.dependent_launches += dependent;
     });

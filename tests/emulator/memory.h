@@ -17,6 +17,7 @@ struct Allocation {
     Kind kind;
     int device;
     unsigned serial;
+    mutable bool holds_weights = false;
 
     // NaN in every float type, and different for neighbours, so that copying one guard over another shows.
     char guard(const char* at) const { return reinterpret_cast<uintptr_t>(at) % 2 ? 0xff : 0xf0 + serial % 15; }

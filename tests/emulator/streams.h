@@ -40,7 +40,8 @@ struct Stream : std::enable_shared_from_this<Stream> {
     bool legacy = false, blocking = false, destroyed = false;
     uint64_t finished = 0;
     std::deque<Item> queue;
-    bool ends_in_kernel = false;
+    bool ends_in_kernel = false, has_launched = false;
+    std::vector<uint64_t> uploads;  // Where each went, until the first launch.
     std::shared_ptr<Capture> capture;
     std::set<size_t> frontier;  // The nodes of the capture that this stream's next one will follow.
 

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import gpurt
-from gpurt.device import KernelSource, compiler, driver
-from gpurt.device.dependent import awaiting
+from gpurt.device import compiler, driver
 from gpurt.kernels_cuda.launch import launcher
 from tests.comparison import assert_matches
 from tests.emulator import AMPERE, compile_with_nvrtc
@@ -49,51 +48,34 @@ def test_where_it_stays_off(emulator, layers, monkeypatch, reason):
     before, model = emulator.dependent_launches, layers.load(device)
     call_thrice(layers, model)
     assert emulator.dependent_launches == before
-    assert not any(kernel.awaits for kernels in model._executor.loaded.kernels.values() for kernel in kernels)
 
 
-def test_a_users_kernel_awaits_without_saying_so(emulator, cupy):
+def test_a_users_kernel_never_starts_early(emulator, cupy):
     doubled = gpurt.custom_op("DoubledBeforeAnyWait", cuda="out[i] = 2 * x[i];")(lambda x: 2 * x)
     x, before = np.arange(5, dtype=np.float32), emulator.dependent_launches
     assert_matches(gpurt.to_numpy(gpurt.compile(lambda x: doubled(doubled(x)))(cupy.asarray(x))), 4 * x)
-    assert emulator.dependent_launches - before == 1
+    assert emulator.dependent_launches == before
 
 
-def test_every_kernel_of_ours_can_await():
-    sources = [
-        KernelSource(path, function, "")
-        for path in Path(launcher.__file__).parents[1].rglob("*.cu")
-        for function in re.findall(r"__global__[^{]*?\b([a-z]\w*)\((?:const|typename|float)", path.read_text())
-    ]
-    assert len(sources) > 20
-    assert [source.function for source in awaiting(sources) if not source.awaits] == []
-
-
-@pytest.mark.parametrize(
-    ("text", "awaits"),
-    [
-        ("__global__ void __launch_bounds__(32) k(float* x) /* { */ { *x = 1; }  // __ldg", True),
-        ("__global__ void k(float* x) { *x = __ldg(x + 1); }", False),
-        ('__global__ void k(float* x) { asm("ld.global.nc.f32 %0, [%1];" : "=f"(*x) : "l"(x)); }', False),
-        ("// __global__ void k(float* x) {\nKERNEL(k) { *x = 1; }", False),
-        ("__global__ void other(float* x) { k(x); }", False),
-    ],
-)
-def test_a_kernel_that_may_not_await_is_left_as_it_is(tmp_path, text, awaits):
-    (path := tmp_path / "k.cu").write_text(f'#include "common.cuh"\n{text}\n')
-    assert awaiting([KernelSource(path, "k", "")])[0].awaits == awaits
+def test_every_kernel_awaits_and_none_asks_for_loads_that_ignore_the_wait():
+    """The emulator then checks that the wait comes early enough, in every block."""
+    files = [path for path in Path(launcher.__file__).parents[1].rglob("*") if path.suffix in (".cu", ".cuh")]
+    code = re.sub(r"//.*", "", "\n".join(path.read_text() for path in files))
+    kernels = re.findall(r"__global__.*?^}", code, re.DOTALL | re.MULTILINE)
+    assert len(kernels) == code.count("__global__") > 20
+    functions = re.findall(r"^(?:template[^\n]*\s)?__device__[^(;]*?(\w+)\((.*?)^}", code, re.DOTALL | re.MULTILINE)
+    waits = {"await_turn"} | {name for name, body in functions if "await_turn()" in body}
+    assert [kernel[:200] for kernel in kernels if not waits & set(re.findall(r"\w+", kernel))] == []
+    assert not re.findall(r"__restrict|__ldg|\bld\.[\w.:]*\bnc\b", code)
 
 
 def test_no_load_can_move_above_the_wait(subject, monkeypatch, tmp_path):
-    """The depthwise kernel's pointers are `__restrict__`."""
-    model = subject(lambda g: g.Conv(g.input(1, 8, "h", "w"), g.weight(8, 1, 3, 3), group=8))
+    model = subject(lambda g: g.Softmax(g.input("n", 40)))
     (segment,) = plan_for_h100(model.path).segments
-    plain = next(launch.kernel for launch in segment.launches if launch.kernel.function == "depthwise")
     nvrtc = compiler._nvrtc()
     monkeypatch.setenv("GPURT_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(nvrtc, "nvrtcGetCUBINSize", nvrtc.nvrtcGetPTXSize)
     monkeypatch.setattr(nvrtc, "nvrtcGetCUBIN", nvrtc.nvrtcGetPTX)
-    before, after = (each.image.decode() for each in compile_with_nvrtc([plain, *awaiting([plain])], (9, 0)))
-    assert "ld.global.nc" in before and "griddepcontrol" not in before
-    assert "ld.global.nc" not in after
-    assert re.search(r"griddepcontrol\S*|\b(ld|st)\.global|\bbra\b", after)[0] == "griddepcontrol.wait;"
+    ptx = compile_with_nvrtc([segment.launches[0].kernel], (9, 0))[0].image.decode()
+    assert "ld.global.nc" not in ptx
+    assert re.search(r"griddepcontrol\S*|\b(ld|st)\.global", ptx)[0] == "griddepcontrol.wait;"

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from ...device.dependent import PlainLauncher
+from ...device.dependent import DependentLauncher, PlainLauncher, has_dependent_launch
 from ...device.device import open_device
 from ...device.handles import Kernel, aligned
 from ...device.source import KernelSource
@@ -88,7 +88,8 @@ class Gpu:
             for kernel, (_, shared_bytes) in zip(self._kernels, kernels, strict=True):
                 kernel.reserve_shared(shared_bytes)
             self._weights, self._weight_addresses = upload_together(device, weights)
-            self._context = CoreContext(device, PlainLauncher(device), Arena(device), workspace_sizes, faults)
+            launcher = (DependentLauncher if has_dependent_launch(device) else PlainLauncher)(device)
+            self._context = CoreContext(device, launcher, Arena(device), workspace_sizes, faults)
 
     def run(self, segment: Callable[..., None], sizes: tuple[int, ...], *inputs: np.ndarray) -> list[np.ndarray]:
         context = self._context

@@ -105,4 +105,5 @@ class Segments:
 
 def _kernel_row(kernel: KernelSource, shared_bytes: int) -> str:
     text = "".join(f"        {literal(line)}\n" for line in kernel.definitions.splitlines(keepends=True))
-    return f"(KernelSource(_SOURCES / {kernel.file.name!r}, {kernel.function!r}, (\n{text}    )), {shared_bytes:d})"
+    source = f"KernelSource(_SOURCES / {kernel.file.name!r}, {kernel.function!r}, (\n{text}    ), {kernel.awaits})"
+    return f"({source}, {shared_bytes:d})"
