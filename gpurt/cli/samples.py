@@ -11,6 +11,10 @@ from gpurt.support.specs import Profile, Spec
 
 Shape = tuple[int, ...]
 
+# Why open sizes are needed, and what else would do.
+_FOR_SAMPLES = ("Making up data", ", or give data with --input")
+FOR_LAUNCHES = ("Listing launches", "")
+
 
 def parse_shapes(arguments: Sequence[str] | None) -> dict[str, Shape]:
     shapes = {}
@@ -40,7 +44,11 @@ def complete(
 
 
 def all_shapes(
-    specs: Sequence[Spec], given: Mapping[str, np.ndarray], shapes: Mapping[str, Shape], open_sizes: Mapping[str, int]
+    specs: Sequence[Spec],
+    given: Mapping[str, np.ndarray],
+    shapes: Mapping[str, Shape],
+    open_sizes: Mapping[str, int],
+    need: tuple[str, str] = _FOR_SAMPLES,
 ) -> dict[str, Shape]:
     names = [spec.name for spec in specs]
     if unknown := [name for name in (*given, *shapes) if name not in names]:
@@ -55,7 +63,7 @@ def all_shapes(
         for dimension, size in zip(spec.shape or (), known.get(spec.name, ()), strict=False)
         if isinstance(dimension, str) and dimension != "?"
     } | dict(open_sizes)
-    return {spec.name: known[spec.name] if spec.name in known else _settled(spec, sizes) for spec in specs}
+    return {spec.name: known[spec.name] if spec.name in known else _settled(spec, sizes, *need) for spec in specs}
 
 
 def profile_for(arrays: Mapping[str, np.ndarray]) -> dict[str, Profile]:
@@ -63,12 +71,12 @@ def profile_for(arrays: Mapping[str, np.ndarray]) -> dict[str, Profile]:
     return {name: Profile(array.shape, array.shape, array.shape) for name, array in arrays.items()}
 
 
-def _settled(spec: Spec, sizes: Mapping[str, int]) -> Shape:
+def _settled(spec: Spec, sizes: Mapping[str, int], purpose: str, alternative: str) -> Shape:
     if spec.shape is None or any(isinstance(each, str) and each not in sizes for each in spec.shape):
         form = "x".join(str(each) if isinstance(each, int) else "?" for each in spec.shape or ()) or "SIZES"
         raise Error(
-            f"Making up data needs the open sizes of the input {spec}. "
-            f"Fill them in as --shape {spec.name}={form}, or give data with --input."
+            f"{purpose} needs the open sizes of the input {spec}. "
+            f"Fill them in as --shape {spec.name}={form}{alternative}."
         )
     return tuple(sizes[each] if isinstance(each, str) else each for each in spec.shape)
 

@@ -30,7 +30,31 @@ class Binary:
     log: str  # Warnings, and the assembler's count of registers and spills.
 
 
+@dataclass(frozen=True)
+class Usage:
+    """What one thread of a kernel holds, and the shared memory that its source declares."""
+
+    registers: int
+    spill_bytes: int
+    stack_bytes: int  # Spills, and local arrays that could not live in registers.
+    static_shared_bytes: int
+
+    @classmethod
+    def in_log(cls, log: str) -> "Usage":
+        phrases = ("registers", "bytes spill stores", "bytes stack frame", "bytes smem")
+        return cls(*(max(map(int, re.findall(rf"(\d+) {phrase}", log)), default=0) for phrase in phrases))
+
+
 def compile_kernels(sources: Sequence[KernelSource], capability: tuple[int, int]) -> list[Binary]:
+    """For the driver to load."""
+    return _binaries(sources, capability)
+
+
+def measure_kernels(sources: Sequence[KernelSource], capability: tuple[int, int]) -> list[Usage]:
+    return [Usage.in_log(binary.log) for binary in _binaries(sources, capability)]
+
+
+def _binaries(sources: Sequence[KernelSource], capability: tuple[int, int]) -> list[Binary]:
     if not sources:
         return []
     options = _options(capability)

@@ -1,1 +1,1 @@
-"""What a model holds and what would run each part of it, found without compiling or running anything."""
+"""What a model holds and what would run each part of it, found without running anything."""

@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from gpurt import trt
-from gpurt.build.assemble import make_plan
 from gpurt.build.stages import Lowered
 from gpurt.graph.dims import Expression, Symbol
 from gpurt.graph.edit import captured, is_port, subgraphs, walk
 from gpurt.graph.facts import facts
-from gpurt.plan.steps import HostStep, Segment
+from gpurt.plan.steps import HostStep, Plan, Segment
 from gpurt.support.specs import Spec
 
 RUNNERS = {
@@ -56,11 +55,11 @@ class Layer:
     outputs: list[Operand]
 
 
-def place(lowered: Lowered) -> dict[ir.Node, Placement]:
+def place(lowered: Lowered, plan: Plan) -> dict[ir.Node, Placement]:
     """Read from the plan itself, so that it cannot differ from what a load does."""
     graph, settings = lowered.graph, lowered.settings
     places = dict.fromkeys(walk(graph), Placement("sizes"))
-    for step in make_plan(lowered).walk():
+    for step in plan.walk():
         if isinstance(step, Segment):
             places |= dict.fromkeys(step.nodes, Placement("cuda"))
         elif isinstance(step, HostStep) and step.bodies:

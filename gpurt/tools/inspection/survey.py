@@ -1,11 +1,14 @@
 """From a model file to plain data, which the text, the JSON and the page all show."""
 
 from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
 from gpurt import numpy_ops
+from gpurt.build.architectures import Architecture
+from gpurt.build.assemble import make_plan
 from gpurt.build.lower import lower
 from gpurt.build.settings import Settings, device_for
 from gpurt.frontends import read_model
@@ -14,6 +17,7 @@ from gpurt.kernels_cuda.launch.site import PORTABLE_TARGET
 from gpurt.passes.contrib import is_contrib
 from gpurt.support.errors import Error
 from gpurt.support.specs import Spec
+from gpurt.tools.inspection.launches import LaunchRecord, LaunchSummary, list_launches
 from gpurt.tools.inspection.layers import Layer, Placement, describe_layers, place
 from gpurt.tools.inspection.passes import PassLog, PassRecord
 
@@ -41,10 +45,20 @@ class Survey:
     layers: list[Layer] = field(default_factory=list)
     passes: list[PassRecord] = field(default_factory=list)  # These two are filled only on request.
     dump: list[str] = field(default_factory=list)
+    launches: list[LaunchRecord] = field(default_factory=list)  # And these two only for a target.
+    summary: LaunchSummary | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    """The call whose launches are wanted."""
+
+    architecture: Architecture
+    shapes: Callable[[Sequence[Spec]], Mapping[str, Sequence[int]]]  # From the model's inputs.
 
 
 def survey(
-    source: str, device: str, settings: Settings, *, lists_passes: bool = False, dump_after: str | None = None
+    source: str, device: str | Call, settings: Settings, *, lists_passes: bool = False, dump_after: str | None = None
 ) -> Survey:
     """`device` replaces that of the settings. If it is "cuda" and there is no GPU, the plan is for a typical one."""
     settings, where = _on(device, settings)
@@ -63,11 +77,12 @@ def survey(
         dict(ops.most_common()),
         _weights(model),
     )
+    shapes = device.shapes(found.inputs) if isinstance(device, Call) else {}
     log = PassLog(graph, lists_passes, dump_after)
     if settings.backend == "onnxruntime":  # It runs the file as it is.
         found.layers = describe_layers(graph, dict.fromkeys(walk(graph), Placement("onnxruntime")), found.outputs)
     try:
-        lowered = lower(imported, settings, log)
+        lowered = lower(imported, replace(settings, profiles=()), log)  # A wrong shape is no fault of the model.
     except Error as error:
         graph = read_model(source).graph
         reasons = {node: None if is_contrib(node) else numpy_ops.unsupported(node) for node in walk(graph)}
@@ -78,14 +93,25 @@ def survey(
         found.layers = describe_layers(graph, places, found.outputs)
     else:
         log.require_dump()
+        for profile in settings.profiles:
+            lowered.signature().check_profile(profile)
         if settings.backend != "onnxruntime":
-            found.layers = describe_layers(graph, place(lowered), found.outputs, allows_tf32=found.precision == "tf32")
+            lowered, allows_tf32 = replace(lowered, settings=settings), found.precision == "tf32"
+            plan = make_plan(lowered)
+            found.layers = describe_layers(graph, place(lowered, plan), found.outputs, allows_tf32=allows_tf32)
+            if isinstance(device, Call):
+                lowered.signature().check_shapes([tuple(shapes[spec.name]) for spec in lowered.inputs])
+                listed = list_launches(plan, shapes, device.architecture, allows_tf32=allows_tf32)
+                found.launches, found.summary = listed
         found.outputs = list(lowered.outputs)
     found.passes, found.dump = log.records, log.dump
     return found
 
 
-def _on(device: str, settings: Settings) -> tuple[Settings, str]:
+def _on(device: str | Call, settings: Settings) -> tuple[Settings, str]:
+    if isinstance(device, Call):
+        described = device.architecture
+        return replace(settings, device=described.target), f"{described.name} (modelled on the {described.gpu})"
     try:
         gpu = device_for(device, settings.backend)
     except Error:

@@ -43,6 +43,26 @@ def listing(found: Survey) -> Iterator[str]:
         yield f"  {layer.op:<22} {_runner(layer):<22} {layer.precision:<8} {layer.name!r}"
 
 
+def launches(found: Survey) -> Iterator[str]:
+    if (total := found.summary) is None:
+        return
+    yield from ("", f"Launches. Times are modelled, not measured: the roofline at the {total.gpu}'s published peaks.")
+    yield "      blocks filled  waves       MB     MFLOP registers spills  modelled us  kernel: ops"
+    for number, each in enumerate(found.launches, 1):
+        yield (
+            f"{number:4} {each.blocks:7} {each.filled:6.0%} {each.waves:6.2f} {each.bytes / 1e6:8.2f} "
+            f"{each.flops / 1e6:9.1f} {each.registers:9} {each.spill_bytes:6} {each.modelled_us:12.2f}  "
+            f"{each.kernel}: {each.label}"
+        )
+    yield ""
+    yield (
+        f"{total.launches} launches, {total.under_half} on under half of the {total.multiprocessors} SMs, "
+        f"{total.spilling} with spills. Modelled time: {total.modelled_us:,.1f} us, without the cost of launching."
+    )
+    if total.unlisted_segments:
+        yield f"{total.unlisted_segments} more segment(s) are left out: the data decides their sizes, or if they run."
+
+
 def passes(found: Survey) -> Iterator[str]:
     if found.passes:
         yield from ("", "Passes:")

@@ -35,6 +35,9 @@ class Cost:
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(dict(Counter(self.flops) + Counter(other.flops)), self.nbytes + other.nbytes)
 
+    def share(self, parts: int) -> "Cost":
+        return Cost({precision: count // parts for precision, count in self.flops.items()}, self.nbytes // parts)
+
     @property
     def total_flops(self) -> int:
         return sum(self.flops.values())
