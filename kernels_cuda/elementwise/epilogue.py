@@ -21,15 +21,22 @@ struct GeneratedEpilogue {{
     {loads}
     return in;
   }}
-  __device__ __forceinline__ void store(i64 row, i64 column, const Operands& in,
-                                        const Vector<{accumulator_type}, vec_size>& acc) const {{
+  __device__ __forceinline__ auto apply(i64 column, const Operands& in,
+                                        const Vector<{accumulator_type}, vec_size>& acc = {{}}) const {{
     Vector<{out_type}, vec_size> results;
 #pragma unroll
     for (int e = 0; e < vec_size; ++e) {{
       {statements}
       results[e] = {result};
     }}
+    return results;
+  }}
+  __device__ __forceinline__ void put(i64 row, i64 column, const Vector<{out_type}, vec_size>& results) const {{
     store_strided<vec_size, {out_access}, results);
+  }}
+  __device__ __forceinline__ void store(i64 row, i64 column, const Operands& in,
+                                        const Vector<{accumulator_type}, vec_size>& acc) const {{
+    put(row, column, apply(column, in, acc));
   }}
 }};
 """
@@ -49,6 +56,15 @@ class Epilogue:
     def kernel(self, file: str, function: str, generated: str = "", /, **config: ConfigValue) -> KernelSource:
         """A kernel whose `Config::Epilogue` is this one."""
         return kernel(file, function, self.source + generated, Epilogue=TypeName("GeneratedEpilogue"), **config)
+
+    def named(self, name: str) -> str:
+        """The source of a struct of that name, for a kernel that has several."""
+        return self.source.replace("GeneratedEpilogue", name)
+
+    @property
+    def unstored_arguments(self) -> tuple[Argument, ...]:
+        """For a kernel that keeps the results to itself."""
+        return (None, *self.arguments[1:])
 
 
 def storage_order(tensor: Tensor) -> list[int]:
