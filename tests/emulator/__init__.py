@@ -53,7 +53,7 @@ class Emulator:
 
     def __init__(self, library):
         state = State.in_dll(library, "emulator_state")
-        vars(self).update(library=library, sources=[], _state=state, _unplugged_devices={})
+        vars(self).update(library=library, sources=[], _state=state, _unplugged_devices={}, _counted=False)
         self.memory_limit = DEFAULT_MEMORY_LIMIT
 
     def __getattr__(self, name):
@@ -89,7 +89,7 @@ class Emulator:
     def _compile(self, sources, capability):
         self.compiles += len(sources)
         self.sources.extend(sources)
-        return build.compile_kernels(sources, capability)
+        return build.compile_kernels(sources, capability, self._counted)
 
 
 compile_with_nvrtc = compiler.compile_kernels

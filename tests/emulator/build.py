@@ -15,6 +15,7 @@ from gpurt import Error
 from gpurt.device.compiler import Binary, main_text, read_with_headers
 
 HERE = Path(__file__).parent
+COUNTERS = HERE / "counters"
 CACHE = HERE.parents[1] / ".emulator_cache"
 
 COMMON_FLAGS = ["-std=c++20", "-shared", "-fPIC", "-pipe", "-fvisibility=hidden", "-fno-strict-aliasing"]
@@ -25,6 +26,8 @@ KERNEL_FLAGS = [
     *("-nostdlib", "-fno-threadsafe-statics", "-fno-gnu-unique", "-fno-asynchronous-unwind-tables"),
     *("-fsanitize=alignment,bounds", "-fsanitize-undefined-trap-on-error"),
 ]
+# Each access in the source stays one access in the code: none is split, merged, moved or duplicated.
+COUNTED_FLAGS = ["-Og", "-gdwarf-4", "-fno-tree-fre", "-fno-tree-sink", "-fno-sanitize=all", "-fsanitize=thread"]
 
 
 def build_driver(*extra_flags):
@@ -33,20 +36,32 @@ def build_driver(*extra_flags):
     return _build(files, [*DRIVER_FLAGS, *extra_flags, "-I.", "driver.cpp", "grid.cpp", "-ldl", "-lm"])
 
 
-def compile_kernels(sources, capability):
-    """Stands in for NVRTC. An image is the path of a shared library."""
+def build_counters():
+    files = {
+        path.name: path.read_text() for path in (HERE / "runtime.h", COUNTERS / "hooks.h", COUNTERS / "counters.cpp")
+    }
+    return _build(files, ["-O2", "-Wall", "counters.cpp", "-ldl"])
+
+
+def compile_kernels(sources, capability, counted=False):
+    """Stands in for NVRTC. An image is the path of a shared library. A counted kernel reports to `counters`."""
     shared = {name: (HERE / name).read_text() for name in ("builtins.h", "runtime.h")}
     shared["ptx.cuh"] = (HERE / "ptx.h").read_text()
     flags = [*KERNEL_FLAGS, f"-D__CUDA_ARCH__={capability[0]}{capability[1]}0", "config.cpp", "-lgcc"]
+    prelude, entry = '#include "builtins.h"\n', "plain_kernel"
+    if counted:
+        shared |= {name: (COUNTERS / name).read_text() for name in ("hooks.h", "counted.h")}
+        flags += COUNTED_FLAGS
+        prelude, entry = prelude + '#include "counted.h"\n', f"emulator::counted<{entry}>()"
 
     def build(source):
         texts = read_with_headers(source.file)
         files = {name: _check_launch_bounds(text) for name, text in texts.items()}
         kernel = f"{source.function}<Config>"
         files["config.cpp"] = (
-            f'#include "builtins.h"\n{_check_launch_bounds(main_text(source))}'
-            'extern "C" __attribute__((visibility("default"))) constexpr emulator::Entry emulated_kernel =\n'
-            f'    emulator::describe<&{kernel}>("{source.function}", &{kernel});\n'
+            f"{prelude}{_check_launch_bounds(main_text(source))}"
+            f'constexpr auto plain_kernel = emulator::describe<&{kernel}>("{source.function}", &{kernel});\n'
+            f'extern "C" __attribute__((visibility("default"))) constexpr emulator::Entry emulated_kernel = {entry};\n'
         )
         return Binary(os.fsencode(_build(files | shared, flags)) + b"\0", source.function, "")
 
