@@ -6,20 +6,24 @@ from dataclasses import dataclass, field, replace
 import onnx_ir as ir
 
 from gpurt.graph.dims import Dim
-from gpurt.graph.edit import producer
+from gpurt.graph.edit import producer, scalar
 from gpurt.graph.facts import FLOATS, Operation, constant, facts, symbols_of
 from gpurt.graph.quantization import INTEGER_GEMMS
+from gpurt.graph.shape_rules import QUANTIZING
 from gpurt.kernels_cuda.elementwise import expressions
 from gpurt.kernels_cuda.elementwise.elementwise import compute
-from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, Formula, compute_type
+from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, Formula, Lookup, compute_type
 from gpurt.kernels_cuda.gemm import excitation
 from gpurt.kernels_cuda.launch.catalogue import all_launchers
 from gpurt.kernels_cuda.launch.site import Scope, Site
+from gpurt.kernels_cuda.movement import indexing
 from gpurt.kernels_cuda.movement.movement import concatenated_slices
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import Tensor
 
 _MOST_INPUTS = 64  # Over a group's nodes. It bounds a kernel's arguments and registers.
+_MOST_LOOKUPS = 8
+_MOST_PROLOGUE_OPERANDS = 4  # They stay in registers beside the kernel's own work.
 _POOLS = ("GlobalAveragePool", "GlobalMaxPool", "AveragePool", "MaxPool", "ReduceMean", "ReduceMax", "ReduceSum")
 _READ_SLICES = ("MaxPool", "AveragePool", "Resize")  # Their kernels read a concatenation's part where it lies.
 _KEEP_ROWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast")
@@ -32,12 +36,14 @@ class Group:
     chain: list[ir.Node] = field(default_factory=list)  # The elementwise nodes, which become the epilogue.
     anchor: ir.Node | None = None  # The node whose kernel it is. An elementwise kernel has none.
     feeder: "Group | None" = None  # The first GEMV of squeeze-and-excite, where the anchor is the second.
+    prologue: "Group | None" = None  # The elementwise nodes that make the anchor's first input.
+    lookups: list[ir.Node] = field(default_factory=list)  # Gathers that only the chain reads.
     concat: ir.Node | None = None  # The result may be written straight into its slice of this node's.
 
     @property
     def nodes(self) -> list[ir.Node]:
-        own = self.chain if self.anchor is None else [self.anchor, *self.chain]
-        return own if self.feeder is None else [*self.feeder.nodes, *own]
+        before = [node for group in (self.feeder, self.prologue) if group is not None for node in group.nodes]
+        return [*before, *self.lookups, *([] if self.anchor is None else [self.anchor]), *self.chain]
 
     @property
     def result(self) -> ir.Value:
@@ -63,7 +69,13 @@ def find_groups(
             group = Group(anchor=node)
         groups[node] = group
     for node in kernel_nodes:
-        if (second := _second_of_excitation(node, groups, idle, kept)) is not None:
+        if (reader := _chain_that_looks_up(node, groups, idle, kept)) is not None:
+            reader.lookups.append(node)
+            groups[node] = reader
+        elif (prologue := _prologue_of(node, groups, idle, kept)) is not None:
+            groups[node].prologue = prologue
+            groups |= dict.fromkeys(prologue.nodes, groups[node])
+        elif (second := _second_of_excitation(node, groups, idle, kept)) is not None:
             second.feeder = groups[node]
             groups |= dict.fromkeys(second.nodes, second)
     return groups
@@ -75,12 +87,38 @@ def only_reader(value: ir.Value, idle: Container[ir.Node], kept: Container[ir.Va
     return users[0] if len(users) == 1 and value not in kept and not symbols_of(value) else None
 
 
+def _chain_that_looks_up(
+    node: ir.Node, groups: Mapping[ir.Node, Group], idle: Container[ir.Node], kept: Container[ir.Value]
+) -> Group | None:
+    """The elementwise kernel that alone reads this gather."""
+    if not indexing.can_be_operand(Operation(node)) or (reader := only_reader(node.outputs[0], idle, kept)) is None:
+        return None
+    group = groups.get(reader)
+    if group is None or group.anchor is not None or len(group.lookups) >= _MOST_LOOKUPS:
+        return None
+    return None if reader.op_type in QUANTIZING and reader.inputs[0] is not node.outputs[0] else group
+
+
+def _prologue_of(
+    node: ir.Node, groups: Mapping[ir.Node, Group], idle: Container[ir.Node], kept: Container[ir.Value]
+) -> Group | None:
+    """The elementwise kernel whose result is this node's first input, and nothing else's."""
+    if node is not groups[node].anchor or not all_launchers()[node.op_type].takes_prologue(Operation(node)):
+        return None
+    maker = (x := Operation(node).value(0)).producer()
+    if maker not in groups or groups[maker].anchor is not None or only_reader(x, idle, kept) is not node:
+        return None
+    group = groups[maker]
+    read = {value for each in group.chain for value in each.inputs if value and value.producer() not in group.chain}
+    return group if sum(scalar(value) is None for value in read) <= _MOST_PROLOGUE_OPERANDS else None
+
+
 def _second_of_excitation(
     node: ir.Node, groups: Mapping[ir.Node, Group], idle: Container[ir.Node], kept: Container[ir.Value]
 ) -> Group | None:
     """The group of squeeze-and-excite's second layer, if this node is the first: it reads a pooled image."""
     first = groups[node]
-    if node is not first.anchor or not excitation.suits(Operation(node)):
+    if node is not first.anchor or first.prologue or not excitation.suits(Operation(node)):
         return None
     source = node.inputs[0]
     while (view := producer(source, *_KEEP_ROWS)) is not None:
@@ -160,12 +198,14 @@ def make_launches(group: Group, scope: Scope) -> list[Launch]:
 
 
 def make_site(group: Group, scope: Scope) -> Site:
-    return Site(group.anchor or group.chain[0], scope, _make_formula(group, scope), group.result)
+    prologue = None if group.prologue is None else _make_formula(group.prologue, scope)
+    return Site(group.anchor or group.chain[0], scope, _make_formula(group, scope), group.result, prologue)
 
 
 def _make_formula(group: Group, scope: Scope) -> Formula:
     terms: dict[ir.Value, str] = {} if group.anchor is None else {group.anchor.outputs[0]: ACCUMULATOR}
-    operands: list[Tensor | Dim] = []
+    operands: list[Tensor | Lookup | Dim] = []
+    lookups = {node.outputs[0]: indexing.as_operand(Site(node, scope)) for node in group.lookups}
     statements = []
 
     def term(value: ir.Value) -> str:
@@ -179,7 +219,7 @@ def _make_formula(group: Group, scope: Scope) -> Formula:
                 operands.append(known.content.item())
             else:
                 terms[value] = f"x{len(operands)}"
-                operands.append(scope.tensor(value))
+                operands.append(lookups.get(value) or scope.tensor(value))
         return terms[value]
 
     def input_term(operation: Operation, index: int) -> str | None:

@@ -40,7 +40,7 @@ def find_blocks(
 
     def anchored(node: ir.Node | None) -> Group | None:
         group = None if node is None else groups.get(node)
-        return group if group is not None and group.anchor is node and group.feeder is None else None
+        return group if group is not None and group.anchor is node and group.nodes[0] is node else None
 
     def inner_layer(group: Group, reader: ir.Node) -> InnerLayer | None:
         is_private = only_reader(group.result, idle, kept) is reader and reader.inputs[0] is group.result

@@ -2,11 +2,17 @@
 
 import numpy as np
 
-from gpurt.graph.dims import Dim, at_most, product, round_up, static
+from gpurt.graph.dims import Dim, round_up, static
 from gpurt.graph.facts import Operation
 from gpurt.graph.geometry.windows import Window, windows
-from gpurt.kernels_cuda.conv import depthwise
-from gpurt.kernels_cuda.conv.window import formula_with_bias, reads_own_pixel, window_arguments, window_config
+from gpurt.kernels_cuda.conv import depthwise, stem
+from gpurt.kernels_cuda.conv.window import (
+    formula_with_bias,
+    reads_own_pixel,
+    require_countable_pixels,
+    window_arguments,
+    window_config,
+)
 from gpurt.kernels_cuda.elementwise.elementwise import copy
 from gpurt.kernels_cuda.elementwise.epilogue import GEMM_VEC_SIZE, Epilogue, make_epilogue
 from gpurt.kernels_cuda.gemm.matmul import multiply
@@ -17,8 +23,6 @@ from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import TO_CHANNELS_LAST, Tensor
 
-_MOST_PIXELS = 2**30  # The kernels count pixels in 32 bits.
-
 
 def _declines(operation: Operation) -> str | None:
     if operation.rank() != 4:
@@ -28,8 +32,10 @@ def _declines(operation: Operation) -> str | None:
     return needs_floats(operation)
 
 
-@launcher("Conv", "ConvTranspose", declines=_declines, takes_epilogue=True)
+@launcher("Conv", "ConvTranspose", declines=_declines, takes_epilogue=True, takes_prologue=stem.suits)
 def convolution(site: Site) -> list[Launch]:
+    if stem.suits(site):
+        return [stem.launch(site)]
     weight, groups, window = site.packable(1), site.attribute("group", 1), windows(site)
     x, out = input_image(site), site.output(strided=True)
     formula = formula_with_bias(site)
@@ -57,8 +63,7 @@ def _pixel_stride(x: Tensor) -> int:
 
 def input_image(site: Site) -> Tensor:
     """Each pixel is whole chunks. The weights fix the channels, even where the input's shape leaves them open."""
-    for pixels in (site.shape(), site.output_shape()):
-        site.require(at_most(pixels[0] * product(pixels[2:]), _MOST_PIXELS), "at most 2^30 pixels in a batch")
+    require_countable_pixels(site)
     x, weight = site.input(), site.shape(1)
     channels = weight[0] if site.op_type == "ConvTranspose" else weight[1] * site.attribute("group", 1)
     if x.shape[1] != channels:

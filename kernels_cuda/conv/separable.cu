@@ -5,6 +5,7 @@
 // chunk of 8 channels, so 8 neighbouring pixels cover all banks at any shift. A plane's length is 2 modulo 8 chunks,
 // so 4 chunks of 2 neighbouring pixels cover them too.
 #include "epilogue.cuh"
+#include "fragments.cuh"
 
 // A thread's few channels of a slice, with the operands of their activation. Operand 0 is the bias.
 template <class Config, class Activation, int VecSize> struct Channels {
@@ -88,17 +89,6 @@ template <class Config> struct PatchLoader {
             const auto* from = image + (valid ? i64(pixels[pass]) * Config::pixel_stride + channel : 0);
             copy_async16(to + first * 16, from, valid);
         }
-    }
-};
-
-// The B fragments of two neighbouring m16n8k16 mmas. The weights are packed in the order in which lanes take them.
-struct FragmentsB {
-    u32 fragments[2][2];
-
-    __device__ __forceinline__ FragmentsB(const unsigned char* weights, int index) {
-        const auto words = load_vector<4>(reinterpret_cast<const u32*>(weights) + (index * 32 + threadIdx.x % 32) * 4);
-#pragma unroll
-        for (int i = 0; i < 4; ++i) fragments[i / 2][i % 2] = words[i];
     }
 };
 
@@ -299,10 +289,7 @@ template <class Config> struct OutputRows {
             }
 #pragma unroll
             for (int i = 0; i < together && start + i < count; ++i) {
-                Vector<float, 8> values;
-#pragma unroll
-                for (int j = 0; j < 8; ++j)
-                    values[j] = acc[(start + i) / 2 % rows][(start + i) / 2 / rows * 4 + j / 2][i % 2 * 2 + j % 2];
+                const auto values = outputs_of(acc[(start + i) / 2 % rows], (start + i) / 2 / rows, i % 2);
                 if (wanted[i]) epilogue.store(pixels[i], channels[i], operands[i], values);
             }
         }
@@ -333,13 +320,8 @@ template <class Config> __global__ void __launch_bounds__(Patch<Config>::threads
     unsigned char* const planes = weight_stages + stages * Config::packed_bytes;
     const PatchLoader<Config> loader(image, patch);
     const auto start_weights = [&](int slice) {
-#pragma unroll
-        for (int first = 0; first < Config::packed_bytes; first += Layout::threads * 16) {
-            const int at = first + threadIdx.x * 16;
-            if (first + Layout::threads * 16 <= Config::packed_bytes || at < Config::packed_bytes)
-                copy_async16(weight_stages + slice % 2 * Config::packed_bytes + at,
-                             weights + slice * Config::packed_bytes + at, true);
-        }
+        start_copying<Layout::threads, Config::packed_bytes>(weight_stages + slice % 2 * Config::packed_bytes,
+                                                             weights + slice * Config::packed_bytes);
     };
     const auto start_patch = [&](int slice) {
         if constexpr (!Config::expands) loader.start(planes + slice % 2 * slice_bytes, slice * 4);

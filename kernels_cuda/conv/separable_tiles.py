@@ -9,7 +9,9 @@ from functools import cached_property, partial
 
 from gpurt.graph.dims import Dim, ceil_div, less, minimum, round_up, select, static
 from gpurt.graph.geometry.windows import Window, windows
-from gpurt.kernels_cuda.conv.separable_weights import MMA_K, SLICE, Layers
+from gpurt.kernels_cuda.conv.fragments import MMA_K
+from gpurt.kernels_cuda.conv.separable_weights import SLICE, Layers
+from gpurt.kernels_cuda.conv.window import footprint
 from gpurt.kernels_cuda.launch.site import Target
 from gpurt.plan.tensors import CHANNEL_MULTIPLE
 
@@ -58,11 +60,11 @@ class Tile:
 
     @property
     def patch_height(self) -> int:
-        return _footprint(self.window[0], self.height)
+        return footprint(self.window[0], self.height)
 
     @property
     def phase_width(self) -> int:
-        return -(-_footprint(self.window[1], self.width) // self.window[1].stride)
+        return -(-footprint(self.window[1], self.width) // self.window[1].stride)
 
     @property
     def _positions(self) -> int:
@@ -122,7 +124,7 @@ class Tile:
         (h, w), layers, rows = self.window, self.layers, self.warp_rows
         inner_steps, mmas_n = -(-layers.inner_channels // MMA_K), self._accumulators // rows // 4
         mmas = inner_steps * rows * (2 * w.kernel * (h.span // 2 + 1) + mmas_n)
-        accesses = inner_steps * (w.kernel * (_footprint(h, rows) + 1) + mmas_n // 2)
+        accesses = inner_steps * (w.kernel * (footprint(h, rows) + 1) + mmas_n // 2)
         if layers.expand:
             mmas_m, steps = self._rounds * self.mmas_m, -(-layers.inputs // MMA_K)
             mmas += self._slices * mmas_m * steps * 4
@@ -132,10 +134,6 @@ class Tile:
         moved = (own * layers.inputs + self.height * self.width * layers.outputs) * _ELEMENT_BYTES
         cached = max(self._positions - own, 0) * layers.inputs * _ELEMENT_BYTES + self._slices * layers.packed_bytes
         return _TILE_CLOCKS + max(working, (moved + cached // 2) // _BYTES_PER_CLOCK)
-
-
-def _footprint(axis: Window, outputs: int) -> int:
-    return (outputs - 1) * axis.stride + axis.span
 
 
 def _overlapped(clocks: int) -> int:

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
-from gpurt.graph.dims import Dim
+from gpurt.graph.dims import Dim, at_most, product
 from gpurt.graph.geometry.windows import Window
 from gpurt.kernels_cuda.elementwise.formula import Formula
 from gpurt.kernels_cuda.launch.site import Site
+
+_MOST_PIXELS = 2**30  # The kernels count pixels in 32 bits.
 
 
 def window_config(window: Sequence[Window]) -> dict[str, int]:
@@ -23,6 +25,16 @@ def window_config(window: Sequence[Window]) -> dict[str, int]:
 def window_arguments(window: Sequence[Window]) -> tuple[Dim, ...]:
     h, w = window
     return h.size, w.size, h.output, w.output, h.before, w.before
+
+
+def footprint(axis: Window, outputs: int) -> int:
+    """The pixels that so many neighbouring windows cover."""
+    return (outputs - 1) * axis.stride + axis.span
+
+
+def require_countable_pixels(site: Site) -> None:
+    for pixels in (site.shape(), site.output_shape()):
+        site.require(at_most(pixels[0] * product(pixels[2:]), _MOST_PIXELS), "at most 2^30 pixels in a batch")
 
 
 def reads_own_pixel(window: Sequence[Window]) -> bool:

@@ -2,7 +2,7 @@
 
 from gpurt.graph.dims import ceil_div
 from gpurt.kernels_cuda.elementwise.epilogue import make_epilogue, storage_order
-from gpurt.kernels_cuda.elementwise.formula import Formula
+from gpurt.kernels_cuda.elementwise.formula import Formula, Lookup
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import Tensor
 
@@ -10,7 +10,8 @@ THREADS = 256
 
 
 def compute(formula: Formula, out: Tensor) -> Launch:
-    narrowest = min(t.dtype.itemsize for t in (out, *formula.operands) if isinstance(t, Tensor))
+    operands = (each.table if isinstance(each, Lookup) else each for each in formula.operands)
+    narrowest = min(t.dtype.itemsize for t in (out, *operands) if isinstance(t, Tensor))
     vec_size = 8 if narrowest <= 2 else 4
     epilogue = make_epilogue(formula, out, storage_order(out), vec_size, long_rows=True)
     source = epilogue.kernel("elementwise/elementwise.cu", "elementwise", threads=THREADS, one_row=epilogue.rows == 1)

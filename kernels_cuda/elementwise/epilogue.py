@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpurt.device.source import KernelSource
 from gpurt.graph.dims import Dim, divides, evaluate, product, symbols_in
-from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, COLUMN, Formula, compute_type
+from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, COLUMN, Formula, Lookup, compute_type
 from gpurt.kernels_cuda.launch.launcher import C_TYPES, ConfigValue, TypeName, kernel, literal
 from gpurt.plan.steps import Argument
 from gpurt.plan.tensors import Tensor
@@ -92,15 +92,18 @@ def make_epilogue(
     formula: Formula, out: Tensor, order: Sequence[int], vec_size: int = GEMM_VEC_SIZE, *, long_rows: bool = False
 ) -> Epilogue:
     """The last axis of `order` gives the columns. With `long_rows`, so do all before it that memory allows."""
+    lookups = {index: operand for index, operand in enumerate(formula.operands) if isinstance(operand, Lookup)}
     tensors = {
-        index: operand.broadcast_to(out.shape)
+        index: (operand.table if isinstance(operand, Lookup) else operand).broadcast_to(out.shape)
         for index, operand in enumerate(formula.operands)
-        if isinstance(operand, Tensor)
+        if isinstance(operand, Tensor | Lookup)
     }
+    indices = {index: lookup.indices.broadcast_to(out.shape) for index, lookup in lookups.items()}
     assert out.padding == 0 or out.strides[order[-1]] == 1, "the padding must follow the columns"
     split = max(len(order) - 1, 0)
     if long_rows and out.padding == 0:
-        while split and all(_continues(t, order[split - 1], order[split]) for t in (out, *tensors.values())):
+        everything = (out, *tensors.values(), *indices.values())
+        while split and all(_continues(t, order[split - 1], order[split]) for t in everything):
             split -= 1
     row_axes = [axis for axis in order[:split] if out.shape[axis] != 1]
     columns = product(out.shape[axis] for axis in order[split:])
@@ -110,7 +113,7 @@ def make_epilogue(
     def size(dim: Dim) -> str:
         return literal(dim) if isinstance(dim, int) else sizes.setdefault(dim, f"size{len(sizes)}")
 
-    def access(name: str, tensor: Tensor, extent: Dim) -> str:
+    def access(name: str, tensor: Tensor, extent: Dim, skips: Dim = 0) -> str:
         """The text of a `load_strided` or `store_strided` call, from its last template argument to its count."""
         merged = tensor.transposed(row_axes).merged_axes()
         address, index = name, "row"
@@ -122,21 +125,29 @@ def make_epilogue(
                 index = f"quotient({index}, {size(length)})"
         column_stride = tensor.strides[order[-1]] if order else 0
         multiple = min(vec_size, 16 // tensor.dtype.itemsize)
-        aligned = all(divides(multiple, dim) for dim in (tensor.offset, *(stride for _, stride in merged)))
+        aligned = all(divides(multiple, dim) for dim in (tensor.offset, skips, *(stride for _, stride in merged)))
         count = "vec_size" if divides(vec_size, extent) else f"{size(extent)} - column"
         return f"{literal(aligned)}>({address} + column * {size(column_stride)}, {size(column_stride)}, {count}"
 
     loads, statements = [], [f"{formula.accumulator_type} {ACCUMULATOR} = acc[e];", f"const i64 {COLUMN} = column + e;"]
     for index, operand in enumerate(formula.operands):
-        if not isinstance(operand, Tensor):
+        if isinstance(operand, Lookup):
+            extent, chosen = columns, access(f"indices{index}", indices[index], columns).partition("(")[2]
+            table = access(f"in{index}", tensors[index], columns, operand.stride)
+            bounds = f"{size(operand.size)}, {size(operand.stride)}, in.is_bad{index}"
+            load = f"in.x{index} = look_up<vec_size, {table}, {chosen}, {bounds});"
+            if operand.fault is not None:
+                statements.append(f"if (e == 0 && in.is_bad{index}) *fault{index} = 1;")
+        elif isinstance(operand, Tensor):
+            padded_alike = operand.is_channels_last and out.is_channels_last and operand.shape[1] == out.shape[1]
+            extent = stored_columns if padded_alike else columns
+            load = f"in.x{index} = load_strided<vec_size, {access(f'in{index}', tensors[index], extent)});"
+        else:
             statements.append(f"const i64 x{index} = {size(operand)};")
             continue
-        padded_alike = operand.is_channels_last and out.is_channels_last and operand.shape[1] == out.shape[1]
-        extent = stored_columns if padded_alike else columns
-        load = f"in.x{index} = load_strided<vec_size, {access(f'in{index}', tensors[index], extent)});"
         # A slice that ends a concatenation can have a vector that is all padding.
         loads.append(load if out.padding == 0 else f"if (column < {size(extent)}) {load}")
-        kind = compute_type(operand.dtype)
+        kind = compute_type(tensors[index].dtype)
         statements.append(f"const {kind} x{index} = convert<{kind}>(in.x{index}[e]);")
 
     out_type = C_TYPES[out.dtype]
@@ -146,12 +157,15 @@ def make_epilogue(
     out_access, stored = access("out", out, stored_columns), size(stored_columns)
     members = [f"{out_type}* out;"]
     members += [f"const {C_TYPES[tensor.dtype]}* in{index};" for index, tensor in tensors.items()]
+    members += [f"const {C_TYPES[t.dtype]}* indices{index}; int* fault{index};" for index, t in indices.items()]
+    loaded = [f"Vector<{C_TYPES[t.dtype]}, vec_size> x{index};" for index, t in tensors.items()]
+    loaded += [f"bool is_bad{index} = false;" for index in lookups]
     members += [f"i64 {name};" for name in sizes.values()]
     source = _SOURCE.format(
         vec_size=vec_size,
         accumulator_type=formula.accumulator_type,
         members="\n  ".join(members),
-        operand_members=" ".join(f"Vector<{C_TYPES[t.dtype]}, vec_size> x{index};" for index, t in tensors.items()),
+        operand_members=" ".join(loaded),
         stored_columns=stored,
         loads="\n    ".join(loads),
         out_type=out_type,
@@ -160,4 +174,5 @@ def make_epilogue(
         out_access=out_access,
     )
     rows = product(out.shape[axis] for axis in row_axes)
-    return Epilogue(source, (out, *tensors.values(), *sizes), rows, stored_columns)
+    chosen_by = (each for index, lookup in lookups.items() for each in (indices[index], lookup.fault))
+    return Epilogue(source, (out, *tensors.values(), *chosen_by, *sizes), rows, stored_columns)

@@ -21,10 +21,21 @@ def compute_type(dtype: np.dtype) -> str:
 
 
 @dataclass(frozen=True)
+class Lookup:
+    """An operand that is gathered: each element lies `index * stride` past its place in `table`."""
+
+    table: Tensor  # Both are views with the result's shape.
+    indices: Tensor
+    size: int  # Of the axis that is indexed.
+    stride: Dim
+    fault: Tensor | None  # Set by an index out of range.
+
+
+@dataclass(frozen=True)
 class Formula:
     """Statements over `x0`, `x1`, ...: the elements of tensors that broadcast to the output, or sizes."""
 
-    operands: tuple[Tensor | Dim, ...] = ()
+    operands: tuple[Tensor | Lookup | Dim, ...] = ()
     statements: tuple[str, ...] = ()
     result: str = ACCUMULATOR
     accumulator_type: str = "float"

@@ -52,6 +52,17 @@ template <class T, int N> __device__ __forceinline__ void store_global_vector(T*
     }
 }
 
+// The whole block starts to copy whole chunks to shared memory. The caller commits.
+template <int Threads, int Bytes>
+__device__ __forceinline__ void start_copying(unsigned char* shared, const unsigned char* global) {
+    static_assert(Bytes % 16 == 0);
+#pragma unroll
+    for (int first = 0; first < Bytes; first += Threads * 16) {
+        const int at = first + threadIdx.x * 16;
+        if (first + Threads * 16 <= Bytes || at < Bytes) copy_async16(shared + at, global + at, true);
+    }
+}
+
 // By value, as NumPy's astype: floats round to nearest, and go to integers by dropping the fraction.
 template <class To, class From> __device__ __forceinline__ To convert(From from) {
     if constexpr (is_same<To, From>) {

@@ -34,6 +34,23 @@ __device__ __forceinline__ void store_strided(T* first, i64 step, i64 count, con
         if (e < count) first[e * step] = values[e];
 }
 
+// Like `load_strided`, from where some indices point along an axis. One that is out of range reads as index 0.
+template <int N, bool KnownAligned, class T, class Index>
+__device__ __forceinline__ Vector<T, N> look_up(const T* first, i64 step, i64 count, const Index* indices,
+                                                i64 index_step, i64, i64 size, i64 stride, bool& is_bad) {
+    const auto offset = [&](int e) {
+        const i64 given = indices[e * index_step], index = given < 0 ? given + size : given;
+        is_bad |= u64(index) >= u64(size);
+        return u64(index) < u64(size) ? index * stride : 0;
+    };
+    if (index_step == 0) return load_strided<N, KnownAligned>(first + offset(0), step, count);
+    Vector<T, N> values = {};
+#pragma unroll
+    for (int e = 0; e < N; ++e)
+        if (e < count) values[e] = first[e * step + offset(e)];
+    return values;
+}
+
 // ONNX's scalar functions, where C++ lacks them or differs. Like NumPy's, they pass NaN on.
 namespace scalar {
 

@@ -42,6 +42,7 @@ class Launcher:
     launches: Launches
     declines: Declines
     takes_epilogue: bool
+    takes_prologue: Callable[[Operation], bool]
 
 
 @dataclass(frozen=True)
@@ -56,16 +57,21 @@ LAUNCHERS: dict[str, Launcher] = {}
 
 
 def launcher(
-    *op_types: str, declines: Declines = lambda _: None, takes_epilogue: bool = False
+    *op_types: str,
+    declines: Declines = lambda _: None,
+    takes_epilogue: bool = False,
+    takes_prologue: Callable[[Operation], bool] = lambda _: False,
 ) -> Callable[[Launches], Launches]:
     """Registers a launcher. `declines` gives the reason why a node must run on the host instead, if any.
+
+    Where it `takes_prologue`, it must read input 0 through `Site.computed_input`.
 
     The backend has already made sure that a shape rule gave every output's shape, that every input's rank is
     known, and that all types are in `C_TYPES`.
     """
 
     def register(launches: Launches) -> Launches:
-        LAUNCHERS.update(dict.fromkeys(op_types, Launcher(launches, declines, takes_epilogue)))
+        LAUNCHERS.update(dict.fromkeys(op_types, Launcher(launches, declines, takes_epilogue, takes_prologue)))
         return launches
 
     return register

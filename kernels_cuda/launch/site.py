@@ -19,7 +19,7 @@ from gpurt.kernels_cuda.elementwise.formula import Formula
 from gpurt.kernels_cuda.launch.launcher import kernel
 from gpurt.kernels_cuda.launch.regrouping import Regrouped
 from gpurt.plan.steps import Launch, Segment
-from gpurt.plan.tensors import Buffer, Lifetime, Tensor, dense_strides
+from gpurt.plan.tensors import TO_CHANNELS_LAST, Buffer, Lifetime, Tensor, dense_strides
 from gpurt.support.fast_paths import FastPath
 
 
@@ -111,17 +111,32 @@ class Site(Operation):
     """
 
     def __init__(
-        self, node: ir.Node, scope: Scope, formula: Formula | None = None, result: ir.Value | None = None
+        self,
+        node: ir.Node,
+        scope: Scope,
+        formula: Formula | None = None,
+        result: ir.Value | None = None,
+        prologue: Formula | None = None,
     ) -> None:
         super().__init__(node)
         self.scope, self.target = scope, scope.target
         # With a formula, output 0 is that of the last elementwise node fused in.
         self.formula = formula or Formula()
+        self.prologue = prologue  # The elementwise nodes that make input 0, which then never reaches memory.
         self._outputs = [result or node.outputs[0], *node.outputs[1:]]
 
     def input(self, index: int = 0) -> Tensor:
         """An input as it lies, with any strides and offset."""
         return self.scope.tensor(self.value(index))
+
+    def computed_input(self) -> tuple[Formula, Tensor]:
+        """A formula for input 0, and a tensor of which only the shape and the order of its axes count."""
+        if self.prologue is None:
+            x = self.input()
+            return Formula((x,), result="x0"), x.view(x.shape, x.strides)
+        known = facts(self.value(0))
+        assert known.dtype is not None and known.shape is not None
+        return self.prologue, Tensor.new(known.dtype, known.shape, TO_CHANNELS_LAST if known.channels_last else ())
 
     def dense(self, index: int = 0) -> Tensor:
         """An input in C order, aligned to 16 bytes."""

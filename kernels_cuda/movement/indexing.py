@@ -7,6 +7,7 @@ import numpy as np
 from gpurt.graph.dims import Dim, Shape, ceil_div, static
 from gpurt.graph.facts import Operation
 from gpurt.kernels_cuda.elementwise.elementwise import copy
+from gpurt.kernels_cuda.elementwise.formula import Lookup
 from gpurt.kernels_cuda.launch.indexer import Indexer
 from gpurt.kernels_cuda.launch.launcher import kernel, launcher
 from gpurt.kernels_cuda.launch.site import Site
@@ -49,6 +50,13 @@ def _lookup(site: Site, data: Tensor) -> _Lookup:
     return (_slices if site.op_type == "Gather" else _elements)(data, site.input(1), site.axis(0))
 
 
+def _fault_flag(site: Site, data: Tensor, lookup: _Lookup) -> Tensor | None:
+    if site.op_type == "Gather" and site.constant(1) is not None:
+        return None  # The shape rule checks these, so the call need not wait for a flag.
+    along = " and ".join(f"axis {axis} (size {data.shape[axis]})" for axis in lookup.axes)
+    return site.fault_flag(f"an index is out of range for {along}")
+
+
 def _launch(site: Site, function: str, data: Tensor, indices: Tensor, lookup: _Lookup, other: Tensor) -> Launch:
     sizes, strides = ([each[axis] for axis in lookup.axes] for each in (data.shape, data.strides))
     indexer = Indexer.over(other.shape, lookup.data_strides, lookup.index_strides, other.strides)
@@ -56,10 +64,7 @@ def _launch(site: Site, function: str, data: Tensor, indices: Tensor, lookup: _L
     has_one_index = indexer.strides[1][-1] == 0  # For all of the innermost axis.
     vec_size = indexer.vec_size(itemsize, (0, 2), (data.offset, other.offset, *strides)) if has_one_index else 1
     indexer = indexer.vectorized(vec_size)
-    # The shape rule checks these, so the call need not wait for a flag.
-    is_checked = site.op_type == "Gather" and site.constant(1) is not None
-    along = " and ".join(f"axis {axis} (size {size})" for axis, size in zip(lookup.axes, sizes, strict=True))
-    fault = None if is_checked else site.fault_flag(f"an index is out of range for {along}")
+    fault = _fault_flag(site, data, lookup)
     source = kernel(
         "movement/indexing.cu",
         function,
@@ -78,6 +83,22 @@ def gather_rows(site: Site, table: Tensor, indices: Tensor) -> tuple[Tensor, Lau
     """`table[indices]`, for another op's launcher."""
     rows = Tensor.new(table.dtype, (*indices.shape, *table.shape[1:]))
     return rows, _launch(site, "gather", table, indices, _slices(table, indices, 0), rows)
+
+
+def can_be_operand(operation: Operation) -> bool:
+    """Whether it gathers from a table with a fixed number of entries, and is more than a view."""
+    if operation.op_type not in ("Gather", "GatherElements"):
+        return False
+    size, indices = operation.shape()[operation.axis(0)], operation.constant(1)
+    return isinstance(size, int) and size > 0 and (indices is None or indices.size > 1)
+
+
+def as_operand(site: Site) -> Lookup:
+    data, shape = site.input(), site.output_shape()
+    lookup = _lookup(site, data)
+    table, indices = data.view(shape, lookup.data_strides), site.input(1).view(shape, lookup.index_strides)
+    (axis,) = lookup.axes
+    return Lookup(table, indices, static(data.shape[axis]), data.strides[axis], _fault_flag(site, data, lookup))
 
 
 def _declines(operation: Operation) -> str | None:

@@ -8,7 +8,7 @@ from gpurt.kernels_cuda.elementwise.elementwise import compute, copy
 from gpurt.kernels_cuda.launch.launcher import launcher, literal
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.kernels_cuda.reduce.reduction import moments
-from gpurt.kernels_cuda.reduce.rows import row_launches
+from gpurt.kernels_cuda.reduce.rows import row_launches, takes_prologue
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import Tensor
 
@@ -18,9 +18,15 @@ def _declines(operation: Operation) -> str | None:
     return f"its kernel does not take {others[0]}" if others else None
 
 
-@launcher("LayerNormalization", "RMSNormalization", declines=_declines, takes_epilogue=True)
+def _takes_prologue(operation: Operation) -> bool:
+    return operation.axis(-1) == operation.rank() - 1 and takes_prologue(operation)
+
+
+@launcher(
+    "LayerNormalization", "RMSNormalization", declines=_declines, takes_epilogue=True, takes_prologue=_takes_prologue
+)
 def layer_normalization(site: Site) -> list[Launch]:
-    x, axis, out = site.input(), site.axis(-1), site.output(channels_last=False)
+    (producing, x), axis, out = site.computed_input(), site.axis(-1), site.output(channels_last=False)
     affine = "{acc} = {acc} * {0} + {1};" if site.has(2) else "{acc} = {acc} * {0};"
     formula = site.formula.preceded_by(affine, *map(site.input, site.indices[1:]))
     if axis < x.rank - 1:
@@ -30,9 +36,10 @@ def layer_normalization(site: Site) -> list[Launch]:
             for each in formula.operands
         ]
         x, out, formula = site.reshaped(x, flat), site.reshaped(out, flat), replace(formula, operands=tuple(operands))
+        producing = replace(producing, operands=(x,))
     centred, epsilon = site.op_type == "LayerNormalization", float(site.attribute("epsilon", 1e-5))
     return row_launches(
-        "reduce/normalization.cu", "layer_norm", x, axis, formula, out, centred=centred, epsilon=epsilon
+        "reduce/normalization.cu", "layer_norm", (producing, x), axis, formula, out, centred=centred, epsilon=epsilon
     )
 
 
@@ -57,7 +64,7 @@ def group_normalization(site: Site) -> list[Launch]:
     return [*launches, compute(site.formula.preceded_by(normalized, x, mean, variance, scale, bias), site.output())]
 
 
-@launcher("LpNormalization", declines=_declines, takes_epilogue=True)
+@launcher("LpNormalization", declines=_declines, takes_epilogue=True, takes_prologue=takes_prologue)
 def lp_normalization(site: Site) -> list[Launch]:
-    x, out, squares = site.input(), site.output(channels_last=False), site.attribute("p", 2) == 2
+    x, out, squares = site.computed_input(), site.output(channels_last=False), site.attribute("p", 2) == 2
     return row_launches("reduce/normalization.cu", "lp_norm", x, site.axis(-1), site.formula, out, squares=squares)

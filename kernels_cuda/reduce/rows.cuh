@@ -1,12 +1,12 @@
 // A row that a thread group reads once, keeps in registers for several passes, and stores through an epilogue.
 #pragma once
 #include "thread_group.cuh"
-#include "indexer.cuh"
+#include "epilogue.cuh"
 
+// A prologue gives the elements. The plainest one only loads them.
 template <class Config> struct Rows {
-    const typename Config::T* data;
-    Indexer<Config::rank> indexer;
-    i64 count, columns, step;
+    typename Config::Prologue prologue;
+    i64 count, columns;
 };
 
 template <class Config> struct Row {
@@ -18,30 +18,29 @@ template <class Config> struct Row {
     static constexpr bool prefetches = per_thread <= 4 && Config::threads <= 512;
     using Values = Vector<float, vec_size>;
 
+    const typename Config::Prologue& prologue;
     const Epilogue& epilogue;
     const i64 index = Group::in_grid();
     const int start = Group::thread_rank() * vec_size;
-    const typename Config::T* data;
-    i64 columns, stored_columns, step;
+    i64 columns, stored_columns;
     Values cached[per_thread];
     typename Epilogue::Operands operands[prefetches ? per_thread : 1];
 
     // A group past the last row gets an empty one, since it still has to take part in shuffles and barriers.
-    __device__ __forceinline__ Row(const Rows<Config>& rows, const Epilogue& epilogue) : epilogue(epilogue) {
-        data = rows.data + rows.indexer.offsets(index)[0];
+    __device__ __forceinline__ Row(const Rows<Config>& rows, const Epilogue& epilogue)
+        : prologue(rows.prologue), epilogue(epilogue) {
         columns = index < rows.count ? rows.columns : 0;
         stored_columns = index < rows.count ? epilogue.stored_columns() : 0;
-        step = Config::contiguous ? 1 : rows.step;
-        Vector<typename Config::T, vec_size> raw[per_thread] = {};
+        typename Config::Prologue::Operands raw[per_thread] = {};
 #pragma unroll
         for (int i = 0; i < per_thread; ++i) {
             if (const int column = start + i * stride; column < columns) {
-                raw[i] = load_vector<vec_size>(data + column * step);
+                raw[i] = prologue.load(index, column);
                 if constexpr (prefetches) operands[i] = epilogue.load(index, column);
             }
         }
 #pragma unroll
-        for (int i = 0; i < per_thread; ++i) cached[i] = convert_vector<float>(raw[i]);
+        for (int i = 0; i < per_thread; ++i) cached[i] = convert_vector<float>(prologue.apply(start + i * stride, raw[i]));
     }
 
     // Combines `term(x)` over the row.
@@ -91,6 +90,6 @@ template <class Config> struct Row {
 
     // For the part of a long row that the registers cannot hold.
     __device__ __forceinline__ Values read_again(i64 column) const {
-        return convert_vector<float>(load_vector<vec_size>(data + column * step));
+        return convert_vector<float>(prologue.apply(column, prologue.load(index, column)));
     }
 };

@@ -3,14 +3,17 @@
 from dataclasses import dataclass
 
 from gpurt.graph.dims import Dim, at_most, less
+from gpurt.graph.facts import Operation
 from gpurt.kernels_cuda.elementwise.epilogue import make_epilogue, storage_order
 from gpurt.kernels_cuda.elementwise.formula import Formula
-from gpurt.kernels_cuda.launch.indexer import Indexer, widest_vec_size
+from gpurt.kernels_cuda.launch.indexer import widest_vec_size
+from gpurt.kernels_cuda.launch.launcher import TypeName
 from gpurt.kernels_cuda.launch.thread_group import MAX_THREADS, WARP, ThreadGroup, power_of_two
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import Tensor
 
 _MAX_CACHED = 32  # Floats in one thread: half of the registers that it has in the largest block.
+_LONGEST_WITH_PROLOGUE = 4096
 
 
 @dataclass(frozen=True)
@@ -50,30 +53,43 @@ def _strided_variant(columns: Dim) -> _Variant:
     return _fitted(ThreadGroup(group_size, spacing=16), columns, 1)
 
 
+def takes_prologue(operation: Operation) -> bool:
+    """Whether rows are short enough for a thread to have a prologue's operands in registers too."""
+    columns = operation.shape()[operation.axis(-1)]
+    return not isinstance(columns, int) or columns <= _LONGEST_WITH_PROLOGUE
+
+
 def row_launches(
-    file: str, function: str, x: Tensor, axis: int, formula: Formula, out: Tensor, **config: bool | float
+    file: str,
+    function: str,
+    source: tuple[Formula, Tensor],
+    axis: int,
+    formula: Formula,
+    out: Tensor,
+    **config: bool | float,
 ) -> list[Launch]:
-    """If `out` has padding, it must follow `axis`."""
+    """`source` is as `Site.computed_input` gives it. If `out` has padding, it must follow `axis`."""
+    x = source[1]
     outer = [each for each in storage_order(x) if each != axis]
-    indexer, columns, step = Indexer.over(x.shape, x.strides, axes=outer), x.shape[axis], x.strides[axis]
-    contiguous = step == 1
-    vec_size = widest_vec_size(x.dtype.itemsize, (columns, x.offset, *indexer.strides[0])) if contiguous else 1
-    epilogue = make_epilogue(formula, out, [*outer, axis], vec_size)
+    columns, contiguous = x.shape[axis], x.strides[axis] == 1
+    offsets = (x.offset, *(x.strides[each] for each in outer))
+    vec_size = widest_vec_size(x.dtype.itemsize, (columns, *offsets)) if contiguous else 1
+    prologue, epilogue = (make_epilogue(*each, [*outer, axis], vec_size) for each in (source, (formula, out)))
+    arguments = (*prologue.unstored_arguments, prologue.rows, columns, *epilogue.arguments)
     launches: list[Launch] = []
     for variant in _contiguous_variants(columns // vec_size, vec_size) if contiguous else [_strided_variant(columns)]:
-        source = epilogue.kernel(
+        kernel = epilogue.kernel(
             file,
             function,
+            prologue.named("GeneratedPrologue"),
+            Prologue=TypeName("GeneratedPrologue"),
             T=x.dtype,
-            rank=indexer.rank,
             per_thread=variant.per_thread,
             overflows=variant.overflows,
-            contiguous=contiguous,
             padded=out.padding != 0,
             **variant.group.config,
             **config,
         )
-        arguments = (x, *indexer.arguments, indexer.count, columns, step, *epilogue.arguments)
-        blocks, threads = variant.group.blocks(indexer.count), variant.group.threads
-        launches.append(Launch(source, blocks, threads, arguments, when=variant.when, is_alternative=bool(launches)))
+        blocks, threads = variant.group.blocks(prologue.rows), variant.group.threads
+        launches.append(Launch(kernel, blocks, threads, arguments, when=variant.when, is_alternative=bool(launches)))
     return launches

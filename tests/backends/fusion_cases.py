@@ -1,5 +1,7 @@
 """Work that a neighbour's kernel takes over."""
 
+import numpy as np
+
 from tests.cases.table import case
 from tests.kernels_cuda.conv.convolution_cases import conv, transposed
 
@@ -95,3 +97,32 @@ def epilogue_after_rows_flattened_for_gemm(g):
 def reshape_that_copies_the_width_of_a_product(g):
     y = g.MatMul(g.Reshape(g.input("n", 2, 8), [-1, 8]), g.weight(8, 2))
     return g.Relu(g.Reshape(y, [-1, 0, 2]))
+
+
+def _tokens(g, count, *shape):
+    return g.input(*shape, dtype=np.int64, fill=lambda random, shape, _: random.integers(-count, count, shape))
+
+
+@case(*ROWS, {"n": 0, "t": 2}, precisions=("fp16", "fp32"), launches=1)
+def embeddings_summed_and_normalised(g):
+    words, kinds = (g.Gather(g.normal(count, 40), _tokens(g, count, "n", "t")) for count in (50, 2))
+    places = g.Gather(g.normal(70, 40), _tokens(g, 70, 1, "t"))
+    return g.LayerNormalization(g.Add(g.Add(words, kinds), places), g.normal(40), g.normal(40))
+
+
+@case(*ROWS, launches=1)
+def lookups_along_other_axes(g):
+    x = g.input("n", 7, 11)
+    columns = g.Gather(x, _tokens(g, 11, "t"), axis=2)
+    return g.Mul(g.Relu(columns), g.GatherElements(x, _tokens(g, 11, "n", 7, "t"), axis=2))
+
+
+@case(*ROWS, {"n": 1, "t": 4500}, launches=1)
+def softmax_of_masked_scores(g):
+    return g.Softmax(g.Where(g.input("t", dtype=bool), g.Mul(g.input("n", 3, "t"), 0.5), -30.0))
+
+
+@case(*ROWS, launches=2)
+def sum_that_is_read_again_is_no_prologue(g):
+    total = g.Add(g.input("n", "t", 6), g.input("t", 1))
+    return g.Add(g.RMSNormalization(total, g.normal(6)), total)
