@@ -61,7 +61,7 @@ def launch(site: Site) -> Launch:
     # Where four taps straddle two rows, the second row's then fall on the banks that the first leaves free.
     pitch = patch_width + (w.kernel + 3 * w.stride - patch_width) % 16
     shared_bytes = packed[0].nbytes + patch_height * pitch * _PIXEL_BYTES
-    resident_blocks = (4 if rows * vectors <= 2 else 3) - (len(formula.operands) + len(site.formula.operands) > 1)
+    resident_blocks = 2 if len(formula.operands) + len(site.formula.operands) > 1 else 3  # Operands take registers.
     source = epilogue.kernel(
         "conv/stem.cu",
         "stem",
