@@ -157,6 +157,7 @@ class Model:
             finally:
                 if any(view is not value for view, value in zip(borrowed, values, strict=True)):
                     self._loans.hold(borrowed, self._gpu)
+                    arrays.give_back(values)
 
     def _checked(self, arrays: list[Any]) -> list[Any]:
         self._signature.check_shapes([getattr(array, "shape", None) for array in arrays])

@@ -3,7 +3,7 @@
 import functools
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -93,6 +93,14 @@ class Arrays:
         self._require_here(array.data.device_id)
         return array
 
+    def give_back(self, values: Iterable[Any]) -> None:
+        """After the last read of what was borrowed. The CUDA array interface bars its stream from running ahead."""
+        for value in values:
+            if not hasattr(value, "__dlpack__") and not self.owns(value):
+                producer = getattr(value, "__cuda_array_interface__", {}).get("stream")
+                if producer is not None:
+                    self._order(self.current_stream(), producer)
+
     def dense(self, array: Any, dtype: DTypeLike) -> Any:
         """C-contiguous and of this type: the array itself, or a copy made on the current stream."""
         try:
@@ -108,10 +116,13 @@ class Arrays:
             self._require_here(driver.check(found, "find the GPU that holds an array"))
         producer = interface.pop("stream", None)
         if producer is not None:  # CuPy would make the host wait; an event holds only the stream.
-            event = Event(self._context)
-            event.record(producer)
-            event.make_wait(self.current_stream())
+            self._order(producer, self.current_stream())
         return self._cupy.asarray(SimpleNamespace(__cuda_array_interface__=interface, owner=value))
+
+    def _order(self, earlier: int, later: int) -> None:
+        event = Event(self._context)
+        event.record(earlier)
+        event.make_wait(later)
 
     def _require_here(self, index: int) -> None:
         if index != self._index:

@@ -25,6 +25,10 @@ SIZES_ADDRESS = _SIZES.buffer_info()[0]
 BoundLaunch: TypeAlias = tuple[Kernel, tuple[int, int, int], int, int, int, int]  # As `Device.launch` takes them.
 
 
+class CaptureInvalidatedError(Error):
+    """Something that a capture forbids was called during it, such as a device-wide synchronise in another thread."""
+
+
 class Device:
     """Addresses and streams are plain integers. Every method must be called inside `with device.activate()`."""
 
@@ -121,14 +125,20 @@ class Device:
         api = driver.api
         mode = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         check(api.cuStreamBeginCapture(stream, mode), "begin a capture")
+        invalidated = api.CUresult.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
         try:
             record()
-        except BaseException:
+        except BaseException as error:
             status, captured = api.cuStreamEndCapture(stream)
-            if not status:  # Otherwise the capture was invalidated, and the exception in flight says why.
+            if not status:
                 check(api.cuGraphDestroy(captured), "drop a capture")
+            elif status == invalidated and isinstance(error, Error):
+                raise CaptureInvalidatedError(str(error)) from error
             raise
-        captured = check(api.cuStreamEndCapture(stream), "end a capture")
+        status, captured = api.cuStreamEndCapture(stream)
+        if status:
+            failure = driver.failure(status, "end a capture")
+            raise CaptureInvalidatedError(str(failure)) if status == invalidated else failure
         try:
             return Graph(self._context, captured)
         finally:

@@ -110,6 +110,10 @@ class Predictor:
         _call_hooks(self._input_hooks, "feed", self._inputs)
         with contextlib.nullcontext() if self._memory is None else self._memory.active():
             results = self._model._run(arrays, resident=self._memory is not None)
+            if self._memory is not None:
+                self._memory.device.arrays.give_back(
+                    each._lender for each in self._inputs.values() if each._is_borrowed
+                )
             for spec, result in zip(self._model.outputs, results, strict=True):
                 handle = self._outputs[spec.name]
                 handle._hold(result if handle._spec.dtype == spec.dtype else result.astype(handle._spec.dtype))

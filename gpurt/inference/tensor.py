@@ -27,6 +27,7 @@ class Tensor:
         self._spec, self._memory, self._is_input = spec, memory, is_input
         self._array: Any = None
         self._is_borrowed = False  # The array is the caller's, so it is never written to.
+        self._lender: Any = None  # What the caller gave, while it is borrowed.
         self._shape: tuple[int, ...] | None = None
         self._lod: list[list[int]] = []
         # GPU memory of which no view was given out. Every size starts at its address, which captured graphs hold.
@@ -97,6 +98,7 @@ class Tensor:
             with self._memory.active():
                 array = self._memory.device.arrays.borrow(data)
         self._array, self._shape, self._is_borrowed = array, array.shape, True
+        self._lender = data
 
     def share_external_data_by_ptr_name(self, name: str, shape: Sequence[int], dtype: int, place: int) -> None:
         """Raises: it needs the shared memory of one of Paddle's custom devices or processes."""
@@ -180,6 +182,7 @@ class Tensor:
         except (MemoryError, ValueError, OverflowError) as error:
             raise Error(f"There is no room for {self.name()!r} of shape {list(shape)}. Use a smaller one.") from error
         self._array, self._shape, self._is_borrowed = array, shape, False
+        self._lender = None
 
     def _shrink(self) -> None:
         spare, self._reusable = self._reusable, None

@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -130,12 +129,14 @@ class Context(CoreContext):
 
     def _run_engines(self, binding: EngineBinding) -> None:
         """An engine must have run at a size before it can be captured, so the graph is for later calls."""
-        captures = self._replays and not binding.is_new and binding.ready_for_capture()
+        captures = self._is_due_for_capture(binding) and binding.ready_for_capture()
         enqueue = partial(binding.enqueue, self._launch_all)
         self._off_default_streams(enqueue)
         if captures:
-            with suppress(Error):  # Only trying tells whether an engine allows it.
-                binding.graph = self._capture(enqueue)
+            try:
+                self._capture(binding, enqueue)
+            except Error:  # Only trying tells whether an engine allows it.
+                binding.may_capture = False
 
     def _off_default_streams(self, run: Callable[[int], None]) -> None:
         """On those, TensorRT waits for the whole GPU."""

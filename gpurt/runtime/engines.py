@@ -11,18 +11,17 @@ from gpurt.runtime.core.binding import Binding
 @dataclass(slots=True)
 class EngineBinding(Binding):
     engines: Sequence[tuple[int, BoundEngine]] = ()  # Each with the count of `launches` that come before it.
-    _may_capture: bool = True
+    may_capture: bool = True
+    _has_twins: bool = False
 
     def ready_for_capture(self) -> bool:
-        """True at most once, when it has swapped each engine for a twin that a graph can hold."""
-        if not self._may_capture:
-            return False
-        self._may_capture = False
-        twins = [(position, twin) for position, engine in self.engines if (twin := engine.for_capture())]
-        if len(twins) < len(self.engines):
-            return False
-        self.engines = twins
-        return True
+        """The first call swaps each engine for a twin that a graph can hold, if all have one."""
+        if self.may_capture and not self._has_twins:
+            twins = [(position, twin) for position, engine in self.engines if (twin := engine.for_capture())]
+            self.may_capture = self._has_twins = len(twins) == len(self.engines)
+            if self._has_twins:
+                self.engines = twins
+        return self.may_capture
 
     def enqueue(self, launch_all: Callable[[Sequence[BoundLaunch], int], None], stream: int) -> None:
         done = 0

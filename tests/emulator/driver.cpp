@@ -400,6 +400,18 @@ CUresult cuStreamSynchronize(CUstream handle) {
     });
 }
 
+// No capture mode allows it, in any thread.
+CUresult cuCtxSynchronize() {
+    return call([] {
+        for (auto& [handle, stream] : streams) {
+            if (stream->device != current_device()) continue;
+            forbid_in_capture(*stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "cannot wait for a GPU with a capturing stream");
+        }
+        drain(current_device());
+        report_fault();
+    });
+}
+
 CUresult cuEventCreate(CUevent* event, unsigned flags) {
     return call([&] { *event = new CUevent_st{current_device(), !(flags & CU_EVENT_DISABLE_TIMING)}; });
 }
@@ -603,7 +615,7 @@ CUresult cuGetProcAddress(const char* name, void** function, int, cuuint64_t, CU
         EXPORT(cuMemcpyHtoDAsync), EXPORT(cuMemcpyDtoHAsync), EXPORT(cuMemcpyDtoDAsync), EXPORT(cuMemsetD8Async),
         EXPORT(cuStreamCreate), EXPORT(cuStreamDestroy), EXPORT(cuStreamSynchronize), EXPORT(cuStreamWaitEvent),
         EXPORT(cuEventCreate), EXPORT(cuEventDestroy), EXPORT(cuEventRecord), EXPORT(cuEventSynchronize), EXPORT(cuEventQuery),
-        EXPORT(cuEventElapsedTime),
+        EXPORT(cuEventElapsedTime), EXPORT(cuCtxSynchronize),
         EXPORT(cuModuleLoadData), EXPORT(cuModuleGetFunction), EXPORT(cuFuncGetAttribute), EXPORT(cuFuncSetAttribute),
         EXPORT(cuLaunchKernel), EXPORT(cuLaunchKernelEx),
         EXPORT(cuThreadExchangeStreamCaptureMode), EXPORT(cuStreamBeginCapture), EXPORT(cuStreamEndCapture),

@@ -9,6 +9,7 @@ import pytest
 import gpurt
 from gpurt.trt import runtime
 from tests.comparison import assert_matches, reference_session
+from tests.runtime.test_beside_other_libraries import disturb_captures
 from tests.trt.subject import explain, one_convolution, two_engines
 
 SMALL_IMAGES = {"n": (1, 1, 1), "h": (3, 3, 10), "w": (3, 3, 10)}
@@ -233,6 +234,15 @@ def test_an_engine_that_cannot_be_captured_runs_without(full, subject, warnings)
     for seed in range(4):
         model.check(executor, seed=seed, n=3)
     assert (full.calls["capture"], len(full.profiles_run), warnings()) == (1, 8, [])
+
+
+def test_a_capture_that_another_thread_invalidates_is_tried_again(full, subject, monkeypatch):
+    model = subject(two_engines)
+    executor = model.load(model.profile(**ROWS))
+    tries = disturb_captures(monkeypatch, is_early=False, count=1)
+    for seed in range(5):
+        model.check(executor, seed=seed, n=3)
+    assert (len(tries), full.calls["create_execution_context"]) == (2, 2)
 
 
 def test_no_request_builds_or_compiles(rtx, subject, emulator):

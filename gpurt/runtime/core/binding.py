@@ -32,6 +32,8 @@ class Binding:
     may_fault: bool
     is_new: bool = True  # Until its size comes back.
     graph: Graph | None = None
+    invalidated_captures: int = 0
+    calls_before_capture: int = 0
 
 
 def as_words(numbers: Sequence[int]) -> np.ndarray:

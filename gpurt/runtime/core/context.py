@@ -6,8 +6,7 @@ from functools import partial
 import numpy as np
 
 from ...device.dependent import PlainLauncher
-from ...device.device import Device
-from ...device.handles import Graph
+from ...device.device import CaptureInvalidatedError, Device
 from ...support import environment
 from ...support.errors import Error
 from .binding import Binding, Place
@@ -15,6 +14,7 @@ from .faults import FaultFlags
 from .memory import Arena, allocate_together
 
 MOST_BINDINGS = 256
+_LONGEST_BACKOFF = 1024  # In calls.
 
 
 class CoreContext:
@@ -61,16 +61,27 @@ class CoreContext:
 
     def launch(self, binding: Binding, record: Callable[[int], None] | None = None) -> None:
         """`record` queues the launches for a capture, if they are not to go one after another."""
-        if binding.graph is None and self._replays and not binding.is_new and len(binding.launches) > 1:
-            binding.graph = self._capture(record or partial(self._launch_all, binding.launches))
+        if binding.graph is None and len(binding.launches) > 1 and self._is_due_for_capture(binding):
+            self._capture(binding, record or partial(self._launch_all, binding.launches))
         if binding.graph is None:
             self._launch_all(binding.launches, self.stream)
         else:
             binding.graph.launch(self.stream)
 
-    def _capture(self, record: Callable[[int], None]) -> Graph:
+    def _is_due_for_capture(self, binding: Binding) -> bool:
+        if binding.calls_before_capture:
+            binding.calls_before_capture -= 1
+            return False
+        return self._replays and not binding.is_new
+
+    def _capture(self, binding: Binding, record: Callable[[int], None]) -> None:
+        """Another thread can invalidate it. The binding then has no graph, and waits longer after each such try."""
         private = self._own_stream.handle  # The caller's stream may be the default one, which cannot be captured.
-        return self._device.capture(private, partial(record, private))
+        try:
+            binding.graph = self._device.capture(private, partial(record, private))
+        except CaptureInvalidatedError:
+            binding.calls_before_capture = min(2**binding.invalidated_captures, _LONGEST_BACKOFF) - 1
+            binding.invalidated_captures += 1
 
     def write(self, address: int, value: Place | np.ndarray) -> None:
         if isinstance(value, Place):
