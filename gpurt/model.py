@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.build import storing
+from gpurt.build import self_check, storing
 from gpurt.build.assemble import assemble
 from gpurt.build.lower import lower
 from gpurt.build.settings import Shapes, choose_settings
@@ -16,6 +16,7 @@ from gpurt.device import is_device_array
 from gpurt.device.choosing import find_device
 from gpurt.frontends import locate
 from gpurt.graph.quantization import count_gemms
+from gpurt.kernels_cuda.launch.site import Target
 from gpurt.runtime.inputs import host_array, require_device_type
 from gpurt.runtime.loans import Loans
 from gpurt.support.calibration_table import Calibration
@@ -111,6 +112,9 @@ class Model:
             precision += f" ({quantized} of {total} convolutions and matrix products are quantised"
             precision += ". The CPU only simulates that, in float32, and gains no speed)" if self._gpu is None else ")"
         lines = [f"Device: {where}", f"Backend: {self._settings.backend}", f"Precision: {precision}"]
+        if (gpu := self._settings.gpu_to_check) is not None and self._plan is not None:
+            possible = Target.of(gpu, self.precision).fast_paths
+            lines += self_check.verdict_on(gpu).describe(possible, self._plan.fast_paths)
         lines += [f"Input {spec}" for spec in self._inputs] + [f"Output {spec}" for spec in self._outputs]
         return "\n".join([*lines, "", *self._executor.describe()])
 

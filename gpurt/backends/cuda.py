@@ -67,7 +67,7 @@ class _Planner:
     def steps(
         self, graph: ir.Graph, order: Sequence[ir.Node], results: Sequence[ir.Value], offloads: Sequence[Offload] = ()
     ) -> list[Step]:
-        places = place_nodes(graph)
+        places = place_nodes(graph, self._target.failed_families)
         taken = {node: offload for offload in offloads for node in offload.nodes}
         idle = {node for node, (where, _) in places.items() if where is Where.SIZES}
         kernel_nodes = [node for node in order if places[node][0] is Where.KERNEL and node not in taken]

@@ -1,5 +1,6 @@
 """Decides where each node of a graph runs on a GPU machine, and why not in a kernel."""
 
+from collections.abc import Collection
 from enum import Enum, auto
 
 import onnx_ir as ir
@@ -13,6 +14,7 @@ from gpurt.kernels_cuda.launch.catalogue import all_launchers
 from gpurt.kernels_cuda.launch.launcher import C_TYPES
 
 _MOST_ELEMENTWISE_INPUTS = 32  # A kernel's arguments are limited.
+_BUILT_ON = {"conv": ("gemm",), "recurrent": ("gemm",)}
 
 
 class Where(Enum):
@@ -21,19 +23,21 @@ class Where(Enum):
     SIZES = auto()  # It gets no step: its result follows from sizes alone, or only its shape is used.
 
 
-def place_nodes(graph: ir.Graph) -> dict[ir.Node, tuple[Where, str]]:
+def place_nodes(graph: ir.Graph, failed_families: Collection[str] = ()) -> dict[ir.Node, tuple[Where, str]]:
     """The reason is empty unless the node is a fallback."""
     is_loop_body = graph.meta.get("is_loop_body", False)
     on_host: set[ir.Value] = set(graph.inputs[:2] if is_loop_body else ())
     places: dict[ir.Node, tuple[Where, str]] = {}
     for node in graph:
         inputs = [value for value in node.inputs if value is not None]
-        is_idle_port = is_port(node) and (on_host.issuperset(inputs) or _declines(node))
+        is_idle_port = is_port(node) and (
+            on_host.issuperset(inputs) or _declines(node) or _distrusts(node, failed_families)
+        )
         if all(facts(value).content is not None for value in node.outputs):
             places[node] = Where.SIZES, ""
         elif subgraphs(node) or is_idle_port or _is_shape_arithmetic(node, inputs, on_host):
             places[node] = Where.HOST, ""
-        elif reason := _declines(node):
+        elif reason := _declines(node) or _distrusts(node, failed_families):
             places[node] = Where.HOST, reason
         else:
             places[node] = Where.KERNEL, ""
@@ -52,6 +56,22 @@ def _is_shape_arithmetic(node: ir.Node, inputs: list[ir.Value], on_host: set[ir.
     variable = [value for value in inputs if value.const_value is None]
     is_small = all(facts(value).is_small for value in (*inputs, *node.outputs))
     return is_small and bool(variable) and on_host.issuperset(variable)
+
+
+def family_of(op_type: str) -> str:
+    """The folder of kernels_cuda that holds the op's launcher."""
+    launcher = all_launchers().get(op_type)
+    return "elementwise" if launcher is None else launcher.launches.__module__.split(".")[-2]
+
+
+def _distrusts(node: ir.Node, failed_families: Collection[str]) -> str | None:
+    if not failed_families:
+        return None
+    family = family_of(node.op_type)
+    for used in (family, *_BUILT_ON.get(family, ()), "elementwise"):  # Every family copies with that one's kernel.
+        if used in failed_families:
+            return f"the {used} kernels failed the self-check"
+    return None
 
 
 def _declines(node: ir.Node) -> str | None:

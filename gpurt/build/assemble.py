@@ -1,5 +1,6 @@
 """From a lowered model to its plan, and to the executor that runs it."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -7,7 +8,7 @@ from operator import attrgetter
 from gpurt import trt
 from gpurt.backends import cpu, cuda
 from gpurt.backends.onnx_runtime import OnnxRuntimeExecutor
-from gpurt.build import custom_ops
+from gpurt.build import custom_ops, self_check
 from gpurt.build.lower import beside_tensorrt
 from gpurt.build.stages import Built, Lowered
 from gpurt.device import Device
@@ -16,6 +17,7 @@ from gpurt.kernels_cuda.launch.site import Storage
 from gpurt.plan import report
 from gpurt.plan.steps import Plan
 from gpurt.runtime.executors import CpuExecutor, Executor, GpuExecutor
+from gpurt.support.errors import Error
 
 
 def make_plan(lowered: Lowered, storage: Storage | None = None) -> Plan:
@@ -27,6 +29,19 @@ def make_plan(lowered: Lowered, storage: Storage | None = None) -> Plan:
 @no_full_collections()
 def assemble(lowered: Lowered, storage: Storage | None = None) -> Built:
     """Models with one `storage` hold equal weights once. NumPy stands in for a GPU that is only described."""
+    settings, gpu = lowered.settings, lowered.settings.gpu_to_check
+    if gpu is not None and settings.backend == "native" and not self_check.begin(gpu).done():
+        # The check nearly always passes, and assembling runs no kernel, so it need not wait.
+        hopeful = replace(settings, verdict=self_check.Verdict())
+        with suppress(Error):  # A path that does not compile will fail the check too.
+            built = _assemble(replace(lowered, settings=hopeful), storage)
+            if hopeful.target == settings.target:
+                return replace(built, settings=settings, lowered=lowered)
+            del built  # Its weights make room for the next one's.
+    return _assemble(lowered, storage)
+
+
+def _assemble(lowered: Lowered, storage: Storage | None) -> Built:
     settings, gpu = lowered.settings, lowered.settings.gpu
     built = partial(Built, settings, lowered.inputs, lowered.outputs, lowered.signature())
     if settings.backend == "onnxruntime":

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import onnx_ir as ir
 
+from gpurt.build import self_check
 from gpurt.build.cache import GraphCache
 from gpurt.build.settings import HALF_TYPES, Settings
 from gpurt.build.stages import Lowered, ModelFiles, Stored
@@ -27,6 +28,8 @@ Source: TypeAlias = str | os.PathLike[str] | ModelFiles | Imported | Stored
 @no_full_collections()
 def lower(source: Source, settings: Settings, after_pass: AfterPass | None = None) -> Lowered:
     """Reads the source if it is a path, and runs the passes that the settings call for."""
+    if (gpu := settings.gpu_to_check) is not None:
+        self_check.begin(gpu)
     if isinstance(source, Stored):
         lowered = _reopen(source, settings)
     elif isinstance(source, Imported):

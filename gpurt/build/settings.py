@@ -9,6 +9,7 @@ from typing import Any
 import onnx_ir as ir
 
 from gpurt.backends import onnx_runtime
+from gpurt.build import self_check
 from gpurt.device import Device
 from gpurt.device.choosing import find_device
 from gpurt.graph.facts import BFLOAT16, FLOAT16
@@ -44,17 +45,25 @@ class Settings:
     calibration: Calibration | None = None
     threads: int | None = None  # For work on the CPU.
     tensorrt: TensorRtOptions = field(default_factory=TensorRtOptions)
+    verdict: self_check.Verdict | None = None  # To follow in place of that of the GPU's self-check.
 
     @property
     def gpu(self) -> Device | None:
         return self.device if isinstance(self.device, Device) else None
 
     @property
+    def gpu_to_check(self) -> Device | None:
+        return self.gpu if self.backend != "onnxruntime" and self.verdict is None else None
+
+    @property
     def target(self) -> Target | None:
-        """What kernels are specialised for."""
+        """What kernels are specialised for. It waits for the GPU's self-check."""
         if self.device is None:
             return None
-        target = Target.of(self.device, self.precision_used) if isinstance(self.device, Device) else self.device
+        target = self.device
+        if isinstance(target, Device):
+            verdict = self.verdict or self_check.verdict_on(target)
+            target = verdict.applied_to(Target.of(target, self.precision_used))
         return replace(target, allows_tf32=self.precision_used == "tf32", fast_paths=overridden(target.fast_paths))
 
     @property

@@ -29,5 +29,9 @@ def replays_cuda_graphs() -> bool:
     return os.environ.get("GPURT_CUDA_GRAPHS") != "0"
 
 
+def runs_self_check() -> bool:
+    return os.environ.get("GPURT_SELF_CHECK") != "0"
+
+
 def separates_buffers() -> bool:
     return os.environ.get("GPURT_SEPARATE_BUFFERS") == "1"

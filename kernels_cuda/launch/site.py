@@ -32,6 +32,7 @@ class Target:
     max_shared_bytes: int
     allows_tf32: bool = False
     fast_paths: frozenset[FastPath] = frozenset(FastPath)  # Those that the architecture lacks are dropped.
+    failed_families: frozenset[str] = frozenset()  # Folders of kernels_cuda whose kernels failed the self-check.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "fast_paths", frozenset(x for x in self.fast_paths if x.suits(self.capability)))

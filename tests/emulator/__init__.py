@@ -7,6 +7,7 @@ import ctypes
 import functools
 import gc
 import importlib
+import os
 import sys
 from contextlib import contextmanager
 
@@ -102,6 +103,7 @@ def install(*driver_flags):
     library = ctypes.CDLL(str(build.build_driver(*driver_flags)), ctypes.RTLD_GLOBAL)
     if not hasattr(ctypes.CDLL("libcuda.so.1"), "emulator_state"):
         raise RuntimeError("The real CUDA driver is already loaded in this process, so the emulator cannot be.")
+    os.environ.setdefault("GPURT_SELF_CHECK", "0")  # Its cases would take minutes on the largest emulated GPU.
     emulator = Emulator(library)
     compiler.compile_kernels = emulator._compile
     sys.modules["cupy"] = importlib.import_module("tests.emulator.cupy_stand_in")

@@ -27,7 +27,7 @@ def pretend_installed(monkeypatch, *names):
 def test_this_machine_is_sound(command, emulated):
     result = command("doctor", "--json")
     found = json.loads(result.out)["checks"]
-    assert list(found) == ["CPU", "Driver", "NVRTC", "GPU", "CuPy", "cuBLAS", "TensorRT", "ONNX Runtime"]
+    assert list(found) == ["CPU", "Driver", "NVRTC", "Self-check", "GPU", "CuPy", "cuBLAS", "TensorRT", "ONNX Runtime"]
     assert [found[name]["status"] for name in ("CPU", "NVRTC")] == ["ok", "ok"]
     if emulated and found["Driver"]["status"] == "absent":
         assert (result.status, found["GPU"]["status"], found["ONNX Runtime"]["status"]) == (0, "skipped", "ok")

@@ -17,6 +17,7 @@ import onnx
 import tensorrt_rtx_bindings as real
 
 from gpurt.device import Device, open_device
+from gpurt.device.dependent import DependentLauncher, PlainLauncher
 from gpurt.trt.library import _logger
 from tests.comparison import reference_session
 
@@ -276,7 +277,7 @@ class IExecutionContext:
 
 def teach_graphs_engines(monkeypatch):
     """A CUDA graph cannot hold a call of ONNX Runtime, so one with an engine replays from a tape of its work."""
-    capture, launch = Device.capture, Device.launch
+    capture, launch, launch_dependently = Device.capture, Device.launch, DependentLauncher.launch_all
 
     def taped_launch(device, *arguments):
         if (tape := getattr(_thread, "tape", None)) is not None:
@@ -295,5 +296,11 @@ def teach_graphs_engines(monkeypatch):
             graph if len(tape) == _thread.launches else SimpleNamespace(launch=lambda on: [each(on) for each in tape])
         )
 
+    def launch_all(launcher, *arguments, **options):
+        """The tape would miss a dependent launch."""
+        is_taping = getattr(_thread, "tape", None) is not None
+        (PlainLauncher.launch_all if is_taping else launch_dependently)(launcher, *arguments, **options)
+
+    monkeypatch.setattr(DependentLauncher, "launch_all", launch_all)
     monkeypatch.setattr(Device, "launch", taped_launch)
     monkeypatch.setattr(Device, "capture", taped_capture)

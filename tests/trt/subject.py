@@ -5,7 +5,6 @@ from gpurt.backends import cuda
 from gpurt.build.lower import lower
 from gpurt.build.settings import Settings
 from gpurt.device import open_device
-from gpurt.kernels_cuda.launch.site import Target
 from gpurt.runtime.executors import GpuExecutor
 from gpurt.trt import TensorRtOptions, build_engines, make_executor
 from tests.cases.table import Case
@@ -32,7 +31,7 @@ class Subject:
 
     def load(self, *profiles, precision="fp32", **options):
         graph, gpu = optimized(self.path, precision), open_device(0)
-        target = Target.of(gpu, precision)
+        target = Settings(gpu, precision).target
         native = GpuExecutor(cuda.make_plan(graph, target), gpu, {}, {})
         return make_executor(
             graph, gpu, target, profiles, TensorRtOptions(**{"min_subgraph_size": 1} | options), native

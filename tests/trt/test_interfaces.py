@@ -83,6 +83,7 @@ def test_a_load_uploads_each_weight_once(full, subject, monkeypatch):
         hidden = g.Tanh(g.Relu(g.MatMul(g.input("n", 8), g.weight(8, 64))))
         return g.MatMul(g.Hardmax(hidden), g.weight(64, 72))
 
+    monkeypatch.setenv("GPURT_EXPERIMENTS", "none")  # So that weights keep their sizes.
     sizes, upload = [], Device.upload
     monkeypatch.setattr(Device, "upload", lambda *arguments: (sizes.append(arguments[3]), upload(*arguments))[1])
     model = subject(build)

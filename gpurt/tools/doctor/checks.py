@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from gpurt.device import compiler, driver, open_device
+from gpurt.support import environment
 from gpurt.support.errors import Error
 from gpurt.tools.doctor import trial
 from gpurt.tools.doctor.examination import Check, Finding
@@ -62,6 +63,10 @@ def install_driver() -> str:
         system = ""
     commands = {"ubuntu": "sudo ubuntu-drivers install", "debian": "sudo apt install nvidia-driver libcuda1"}
     return commands.get(system, "# Install the driver from https://www.nvidia.com/drivers")
+
+
+def upgrade() -> str:
+    return f"{driver.pip_line()} --upgrade"
 
 
 def reinstall_tensorrt() -> str:
@@ -139,6 +144,30 @@ def gpus() -> Finding:
     return Finding("failed", detail, reinstall_gpu_packages() if "pip install" in detail else None)
 
 
+def kernels() -> Finding:
+    """A recorded fault is tried again, since a busy GPU can look like a hung one."""
+    if not _has_gpu():
+        return _NO_GPU
+    if not environment.runs_self_check():
+        return Finding("skipped", "GPURT_SELF_CHECK=0 turns it off.")
+    from gpurt.build import self_check
+    from gpurt.kernels_cuda.launch.site import Target
+
+    reports, is_sound = [], True
+    for index in range(driver.check(driver.api.cuDeviceGetCount(), "count the GPUs")):
+        try:
+            gpu = open_device(index)
+        except Error:
+            continue  # The next check names it.
+        verdict = self_check.check(gpu, retries_failures=True)
+        paths = sorted(path.value for path in verdict.applied_to(Target.of(gpu, "fp32")).fast_paths)
+        outcome = " Also, ".join(verdict.warnings()) or f"every kernel family passed in {verdict.seconds:.1f} s."
+        reports.append(f"On {gpu.name}, {outcome} Fast paths that passed: {', '.join(paths) or 'none'}.")
+        is_sound &= not verdict.warnings()
+    detail = " ".join(dict.fromkeys(reports))
+    return Finding("ok", detail) if is_sound else Finding("failed", detail, upgrade())
+
+
 def cupy() -> Finding:
     builds = _installed(r"cupy(-cuda\d+x)?")
     if len(builds) > 1:
@@ -209,6 +238,7 @@ CHECKS: dict[str, Check] = {
     "CPU": (cpu, reinstall_core),
     "Driver": (nvidia_driver, install_driver),
     "NVRTC": (nvrtc, reinstall_gpu_packages),
+    "Self-check": (kernels, upgrade),
     "GPU": (gpus, reinstall_gpu_packages),
     "CuPy": (cupy, reinstall_gpu_packages),
     "cuBLAS": (cublas, reinstall_gpu_packages),

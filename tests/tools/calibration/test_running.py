@@ -83,7 +83,7 @@ def test_a_gpu_keeps_bytes_between_convolutions(net, cuda, emulated):
     assert "simulates" not in model.explain()
     if emulated:
         kernels = {launch.kernel.function: launch.kernel for launch in segment.launches if "Integer" in launch.label}
-        assert_compiles([kernels["convolution"], kernels["matmul"]])
+        assert_compiles([kernels["convolution"], kernels["matmul"]], [model._gpu.capability])
 
 
 @pytest.mark.parametrize(
