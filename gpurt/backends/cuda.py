@@ -6,10 +6,11 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from gpurt.backends.cpu import host_step
+from gpurt.backends.excitations import join_excitations
 from gpurt.backends.fusion import Group, find_concatenations, find_groups, make_launches
 from gpurt.backends.offload import Offload, dense_before_engines, engine_call
 from gpurt.backends.placement import Where, place_nodes
-from gpurt.backends.separable_blocks import SeparableBlock, find_blocks, fuse
+from gpurt.backends.separable_blocks import Block, find_blocks
 from gpurt.graph.collector import no_full_collections
 from gpurt.graph.facts import requirements, symbols_of
 from gpurt.graph.faults import attempting
@@ -72,6 +73,7 @@ class _Planner:
         idle = {node for node, (where, _) in places.items() if where is Where.SIZES}
         kernel_nodes = [node for node in order if places[node][0] is Where.KERNEL and node not in taken]
         groups = find_groups(kernel_nodes, idle, set(results))
+        join_excitations(kernel_nodes, groups, idle, set(results), self._target)
         on_host = {node for node, (where, _) in places.items() if where is Where.HOST}
         find_concatenations(order, groups, idle, set(results), on_host)
         fuses_blocks = FastPath.FUSED_BLOCKS in self._target.fast_paths
@@ -87,7 +89,7 @@ class _Planner:
             elif where is Where.HOST:
                 self._add_host_step(node, reason)
             elif node in blocks:
-                if node is blocks[node].nodes[-1]:
+                if node is blocks[node].groups[-1].nodes[-1]:
                     self._add_block(blocks[node])
             elif node is groups[node].nodes[-1]:
                 self._add_kernel(groups[node])
@@ -125,16 +127,20 @@ class _Planner:
                 self._provide(value)
             self._close_segment()
 
-    def _add_block(self, block: SeparableBlock) -> None:
-        scope, start = self._scope, len(self._scope.segment.launches)
+    def _add_block(self, block: Block) -> None:
+        scope, launches = self._scope, self._scope.segment.launches
         for group in block.groups:
+            start = len(launches)
             self._add_kernel(group)
-        added = scope.segment.launches[start:]
-        fused, separate = fuse(block, [launch for launch in added if not launch.task.copied], scope)
-        task = Task(block.nodes, " + ".join(node.op_type for node in block.nodes))
-        copies = [launch for launch in added if launch.task.copied]  # Of operands, which either form needs.
-        fused = [replace(launch, label=task.label, task=task) for launch in fused]
-        scope.segment.launches[start:] = [*copies, *fused, *separate]
+            added = launches[start:]
+            copies = [launch for launch in added if launch.task.copied]  # Of operands, which every form needs.
+            own = block.own_launches(group, [launch for launch in added if not launch.task.copied], scope)
+            launches[start:] = [*copies, *own]
+            for fusion in (each for each in block.fusions if each.groups[-1] is group):
+                nodes = [node for member in fusion.groups for node in member.nodes]
+                task = Task(nodes, " + ".join(node.op_type for node in nodes))
+                fused = block.fused_launches(fusion, scope)
+                launches += [replace(launch, label=task.label, task=task) for launch in fused]
 
     def _add_engine_call(self, offload: Offload) -> None:
         segment, start = self._scope.segment, len(self._scope.segment.launches)

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
-from gpurt.graph.dims import Dim
-from gpurt.graph.edit import producer, scalar
+from gpurt.graph.dims import Dim, select
+from gpurt.graph.edit import scalar
 from gpurt.graph.facts import FLOATS, Operation, constant, facts, symbols_of
 from gpurt.graph.quantization import INTEGER_GEMMS
 from gpurt.graph.shape_rules import QUANTIZING
+from gpurt.graph.shape_rules.reductions import reduced_axes
 from gpurt.kernels_cuda.elementwise import expressions
 from gpurt.kernels_cuda.elementwise.elementwise import compute
 from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, Formula, Lookup, compute_type
@@ -24,9 +25,7 @@ from gpurt.plan.tensors import Tensor
 _MOST_INPUTS = 64  # Over a group's nodes. It bounds a kernel's arguments and registers.
 _MOST_LOOKUPS = 8
 _MOST_PROLOGUE_OPERANDS = 4  # They stay in registers beside the kernel's own work.
-_POOLS = ("GlobalAveragePool", "GlobalMaxPool", "AveragePool", "MaxPool", "ReduceMean", "ReduceMax", "ReduceSum")
 _READ_SLICES = ("MaxPool", "AveragePool", "Resize")  # Their kernels read a concatenation's part where it lies.
-_KEEP_ROWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast")
 
 
 @dataclass(eq=False)
@@ -36,18 +35,42 @@ class Group:
     chain: list[ir.Node] = field(default_factory=list)  # The elementwise nodes, which become the epilogue.
     anchor: ir.Node | None = None  # The node whose kernel it is. An elementwise kernel has none.
     feeder: "Group | None" = None  # The first GEMV of squeeze-and-excite, where the anchor is the second.
+    gate: "Gate | None" = None  # The rest of squeeze-and-excite, where the chain does the scaling.
     prologue: "Group | None" = None  # The elementwise nodes that make the anchor's first input.
     lookups: list[ir.Node] = field(default_factory=list)  # Gathers that only the chain reads.
     concat: ir.Node | None = None  # The result may be written straight into its slice of this node's.
 
     @property
     def nodes(self) -> list[ir.Node]:
-        before = [node for group in (self.feeder, self.prologue) if group is not None for node in group.nodes]
+        before = [
+            node for group in (self.feeder, self.gate, self.prologue) if group is not None for node in group.nodes
+        ]
         return [*before, *self.lookups, *([] if self.anchor is None else [self.anchor]), *self.chain]
 
     @property
     def result(self) -> ir.Value:
         return self.nodes[-1].outputs[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Gate:
+    """The factor for each channel of an image that squeeze-and-excite works out."""
+
+    pool: Group
+    first: Group
+    second: Group
+    nodes: Sequence[ir.Node]  # With the reshapes between them and after them.
+
+    @property
+    def result(self) -> ir.Value:
+        return self.nodes[-1].outputs[0]
+
+    @property
+    def averaged(self) -> ir.Value | None:
+        """The images whose means it starts from, if that is how it pools."""
+        pool = Operation(self.pool.nodes[0])
+        is_mean = pool.op_type in ("GlobalAveragePool", "ReduceMean") and sorted(reduced_axes(pool)) == [2, 3]
+        return pool.value(0) if is_mean and len(self.pool.nodes) == 1 else None
 
 
 def find_groups(
@@ -75,9 +98,6 @@ def find_groups(
         elif (prologue := _prologue_of(node, groups, idle, kept)) is not None:
             groups[node].prologue = prologue
             groups |= dict.fromkeys(prologue.nodes, groups[node])
-        elif (second := _second_of_excitation(node, groups, idle, kept)) is not None:
-            second.feeder = groups[node]
-            groups |= dict.fromkeys(second.nodes, second)
     return groups
 
 
@@ -111,26 +131,6 @@ def _prologue_of(
     group = groups[maker]
     read = {value for each in group.chain for value in each.inputs if value and value.producer() not in group.chain}
     return group if sum(scalar(value) is None for value in read) <= _MOST_PROLOGUE_OPERANDS else None
-
-
-def _second_of_excitation(
-    node: ir.Node, groups: Mapping[ir.Node, Group], idle: Container[ir.Node], kept: Container[ir.Value]
-) -> Group | None:
-    """The group of squeeze-and-excite's second layer, if this node is the first: it reads a pooled image."""
-    first = groups[node]
-    if node is not first.anchor or first.prologue or not excitation.suits(Operation(node)):
-        return None
-    source = node.inputs[0]
-    while (view := producer(source, *_KEEP_ROWS)) is not None:
-        source = view.inputs[0]
-    pool, reader = producer(source, *_POOLS), only_reader(first.result, idle, kept)
-    images = None if pool is None else facts(Operation(pool).value(0)).shape
-    # Other rows may be many, and are better off in tiles that share their weights.
-    if not images or len(images) != 4 or images[0] != Operation(node).shape()[0]:
-        return None
-    if reader is None or reader not in groups or reader is not groups[reader].anchor:
-        return None
-    return groups[reader] if reader.inputs[0] is first.result and excitation.suits(Operation(reader)) else None
 
 
 def find_concatenations(
@@ -192,9 +192,21 @@ def make_launches(group: Group, scope: Scope) -> list[Launch]:
     site = make_site(group, scope)
     if group.feeder is not None:
         return [excitation.launch(make_site(group.feeder, scope), site)]
+    if group.gate is not None:
+        return _gated_launches(group.gate, site)
     if group.anchor is None:
         return [compute(site.formula, site.output(strided=True))]
     return list(all_launchers()[group.anchor.op_type].launches(site))
+
+
+def _gated_launches(gate: Gate, scaling: Site) -> list[Launch]:
+    scope, label = scaling.scope, gate.pool.nodes[-1].op_type
+    pooling = [replace(launch, label=label) for launch in make_launches(gate.pool, scope)]
+    if (sums := gate.averaged and scope.sums.get(gate.averaged)) is not None:
+        pooling = [replace(each, when=select(sums.tiles, 0, each.when), is_alternative=True) for each in pooling]
+    pool, first, second = (make_site(group, scope) for group in (gate.pool, gate.first, gate.second))
+    scaled = excitation.launch_with_scaling(pool, first, second, scaling, sums)
+    return [*(launch for launch in pooling if launch.when != 0), scaled]
 
 
 def make_site(group: Group, scope: Scope) -> Site:
@@ -204,6 +216,8 @@ def make_site(group: Group, scope: Scope) -> Site:
 
 def _make_formula(group: Group, scope: Scope) -> Formula:
     terms: dict[ir.Value, str] = {} if group.anchor is None else {group.anchor.outputs[0]: ACCUMULATOR}
+    if group.gate is not None:
+        terms[group.gate.result] = ACCUMULATOR
     operands: list[Tensor | Lookup | Dim] = []
     lookups = {node.outputs[0]: indexing.as_operand(Site(node, scope)) for node in group.lookups}
     statements = []

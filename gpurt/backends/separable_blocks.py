@@ -1,32 +1,102 @@
 """Finds the depthwise convolutions that can share a kernel with the pointwise ones around them."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import onnx_ir as ir
 
 from gpurt.backends.fusion import Group, make_site, only_reader
 from gpurt.graph.dims import Dim, minimum, select
 from gpurt.graph.facts import FLOATS, Operation, constant, facts
-from gpurt.kernels_cuda.conv import separable
+from gpurt.kernels_cuda.conv import expansion, separable
+from gpurt.kernels_cuda.conv.expansion import Expansion
 from gpurt.kernels_cuda.conv.separable_tiles import Tile, choose_tiles
 from gpurt.kernels_cuda.conv.separable_weights import InnerLayer, Layers
+from gpurt.kernels_cuda.elementwise.formula import Lookup
 from gpurt.kernels_cuda.launch.site import Scope, Storage, Target
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import Tensor
 
 
 @dataclass(frozen=True, eq=False)
-class SeparableBlock:
-    """It runs where its last node would: as one kernel at the sizes where a tile is chosen, or else group by group."""
+class Separable:
+    """A depthwise convolution and the pointwise one after it, with or without one before it."""
 
     groups: Sequence[Group]
     layers: Layers
     tiles: Mapping[Tile, Dim]
 
     @property
+    def when(self) -> Dim:
+        return minimum(sum(self.tiles.values()), 1)
+
+    def launches(self, scope: Scope) -> list[Launch]:
+        last = self.groups[-1]
+        return separable.launches(self.layers, self.tiles, make_site(last, scope), scope.tensor(last.result))
+
+
+@dataclass(frozen=True, eq=False)
+class Expanding:
+    """A pointwise convolution and the depthwise one after it."""
+
+    groups: Sequence[Group]
+    layers: Expansion
+    when: Dim
+    is_averaged: bool  # Whether squeeze-and-excite follows.
+
+    def launches(self, scope: Scope) -> list[Launch]:
+        first, second = (make_site(group, scope) for group in self.groups)
+        inner, out = scope.tensor(first.result), scope.tensor(second.result)
+        launch, sums = expansion.launch(self.layers, first, second, inner, out, self.when, has_sums=self.is_averaged)
+        if sums is not None:
+            scope.sums[second.result] = sums
+        return [launch]
+
+
+@dataclass(eq=False)
+class Block:
+    """Groups that each feed only the next, and run where the last one would.
+
+    A size picks some fusions, of which no two share a group. The other groups then run their own kernels.
+    """
+
+    groups: list[Group]
+    fusions: list[Separable | Expanding] = field(default_factory=list)
+
+    @property
     def nodes(self) -> list[ir.Node]:
         return [node for group in self.groups for node in group.nodes]
+
+    def unless_fused(self, when: Dim, groups: Sequence[Group]) -> Dim:
+        for fusion in self.fusions:
+            if any(group in groups for group in fusion.groups):
+                when = select(fusion.when, 0, when)
+        return when
+
+    @cached_property
+    def _leading(self) -> list[Separable | Expanding]:
+        """The fusions that `explain()` lists. Those that overlap them count as their alternatives."""
+        leading: list[Separable | Expanding] = []
+        for fusion in self.fusions:
+            if not any(group in other.groups for other in leading for group in fusion.groups):
+                leading.append(fusion)
+        return leading
+
+    def fused_launches(self, fusion: Separable | Expanding, scope: Scope) -> list[Launch]:
+        launches = fusion.launches(scope)
+        return launches if fusion in self._leading else [replace(each, is_alternative=True) for each in launches]
+
+    def own_launches(self, group: Group, launches: Sequence[Launch], scope: Scope) -> list[Launch]:
+        """Of the launches made for a group, those that can still run. Its result may now need no memory."""
+        buffer = scope.tensor(group.result).buffer
+        for fusion in self.fusions:
+            if group in fusion.groups[:-1]:
+                buffer.nbytes = select(fusion.when, 0, buffer.nbytes)
+        if any(group in fusion.groups for fusion in self._leading):
+            launches = [replace(launch, is_alternative=True) for launch in launches]
+        kept = [replace(launch, when=self.unless_fused(launch.when, [group])) for launch in launches]
+        return [launch for launch in kept if launch.when != 0]
 
 
 def find_blocks(
@@ -35,41 +105,53 @@ def find_blocks(
     idle: Container[ir.Node],
     kept: Container[ir.Value],
     target: Target,
-) -> dict[ir.Node, SeparableBlock]:
-    """Each node's block. A pointwise convolution between two depthwise ones goes with the first."""
+) -> dict[ir.Node, Block]:
+    """Each node's block. Where fusions overlap, those that end in a pointwise convolution go first."""
+    blocks: dict[Group, Block] = {}
+    averaged = {group.gate.averaged for group in groups.values() if group.gate is not None}
 
     def anchored(node: ir.Node | None) -> Group | None:
         group = None if node is None else groups.get(node)
         return group if group is not None and group.anchor is node and group.nodes[0] is node else None
 
-    def inner_layer(group: Group, reader: ir.Node) -> InnerLayer | None:
+    def feeds(group: Group, reader: ir.Node) -> bool:
         is_private = only_reader(group.result, idle, kept) is reader and reader.inputs[0] is group.result
-        return _inner_layer(group, target) if is_private and facts(group.result).channels_last else None
+        known = facts(group.result)
+        return is_private and known.channels_last and known.dtype == Operation(group.nodes[0]).dtype()
 
-    def forms(node: ir.Node) -> Iterator[tuple[list[Group], Layers]]:
-        """The candidate blocks: first with the convolution that expands, and then without."""
-        if node in blocks or (middle := anchored(node)) is None or not separable.is_depthwise(Operation(node)):
-            return
+    def pointwise_before(node: ir.Node) -> Group | None:
+        maker = Operation(node).value(0).producer()
+        first = anchored(groups[maker].anchor) if maker in groups else None
+        return first if first and separable.is_pointwise(Operation(first.nodes[0])) and feeds(first, node) else None
+
+    def forms(middle: Group) -> Iterator[tuple[list[Group], Layers]]:
+        """The candidates: first with the convolution that expands, and then without."""
         reader = only_reader(middle.result, idle, kept)
         if reader is None or (last := anchored(reader)) is None or not separable.is_pointwise(Operation(reader)):
             return
-        if (depthwise := inner_layer(middle, reader)) is None:
+        if not feeds(middle, reader) or (depthwise := _inner_layer(middle, target)) is None:
             return
-        maker = Operation(node).value(0).producer()
-        first = None if maker is None or maker in blocks or maker not in groups else anchored(groups[maker].anchor)
-        expand = None if first is None else inner_layer(first, node)
-        if first is not None and expand is not None and separable.is_pointwise(expand.convolution):
+        first = pointwise_before(middle.nodes[0])
+        if first is not None and first not in blocks and (expand := _inner_layer(first, target)) is not None:
             yield [first, middle, last], Layers(expand, depthwise, Operation(reader))
         yield [middle, last], Layers(None, depthwise, Operation(reader))
 
-    blocks: dict[ir.Node, SeparableBlock] = {}
-    for node in kernel_nodes:
-        for members, layers in forms(node):
+    middles = [group for node in kernel_nodes if (group := anchored(node)) and separable.is_depthwise(Operation(node))]
+    for middle in middles:
+        for members, layers in forms(middle):
             if tiles := choose_tiles(layers, target):
-                block = SeparableBlock(members, layers, tiles)
-                blocks |= dict.fromkeys(block.nodes, block)
+                blocks |= dict.fromkeys(members, Block(members, [Separable(members, layers, tiles)]))
                 break
-    return blocks
+    for middle in middles:
+        if (first := pointwise_before(middle.nodes[0])) is None:
+            continue
+        before, after = (blocks.get(group) or Block([group]) for group in (first, middle))
+        joined = before if before is after else Block(before.groups + after.groups, before.fusions + after.fusions)
+        pair = Expansion(Operation(first.nodes[0]), Operation(middle.nodes[0]), target)
+        if (when := joined.unless_fused(pair.when, [first, middle])) != 0:
+            joined.fusions.append(Expanding([first, middle], pair, when, middle.result in averaged))
+            blocks |= dict.fromkeys(joined.groups, joined)
+    return {node: block for group, block in blocks.items() for node in group.nodes}
 
 
 def _inner_layer(group: Group, target: Target) -> InnerLayer | None:
@@ -77,26 +159,14 @@ def _inner_layer(group: Group, target: Target) -> InnerLayer | None:
     assert group.anchor is not None
     own = {node.outputs[0] for node in group.nodes}
     operands = (value for node in group.chain for value in node.inputs if value is not None and value not in own)
-    if group.anchor.op_type != "Conv" or any(constant(value) is None for value in operands):
+    if any(constant(value) is None for value in operands):
         return None
     # In a scope of their own the operands keep their data, which goes among the block's weights.
     site = make_site(group, Scope(target, Storage()))
-    if facts(group.result).dtype != site.dtype() or not all(map(_is_by_channel, site.formula.operands)):
+    if not all(map(_is_by_channel, site.formula.operands)):
         return None
     return InnerLayer(Operation(group.anchor), site.formula)
 
 
-def _is_by_channel(operand: Tensor | Dim) -> bool:
+def _is_by_channel(operand: Tensor | Lookup | Dim) -> bool:
     return isinstance(operand, Tensor) and operand.dtype in FLOATS and operand.shape[-3:] == (operand.size, 1, 1)
-
-
-def fuse(block: SeparableBlock, separate: Sequence[Launch], scope: Scope) -> tuple[list[Launch], list[Launch]]:
-    """The fused launches, and the groups' `separate` ones, which now run only at the sizes where no fused one does."""
-    *inner, last = block.groups
-    fused = separable.launches(block.layers, block.tiles, make_site(last, scope), scope.tensor(last.result))
-    is_apart = 1 - minimum(sum(block.tiles.values()), 1)
-    for group in inner:
-        buffer = scope.tensor(group.result).buffer
-        buffer.nbytes = select(is_apart, buffer.nbytes, 0)
-    others = [replace(launch, when=select(is_apart, launch.when, 0), is_alternative=True) for launch in separate]
-    return fused, [launch for launch in others if launch.when != 0]

@@ -210,6 +210,29 @@ template <class Config> struct OutputRows {
         }
     }
 
+    // An infinity times the diagonal's zeros spoils the other 7 channels of its chunk. So where a NaN has come out,
+    // the warp does the sums again one channel at a time. `first` is the lane's pair of channels in the slice.
+    static __device__ __forceinline__ void filter_plainly(float (&filtered)[rows][4], const unsigned char* planes,
+                                                          const unsigned char* weights, int first, float2 bias) {
+        const unsigned char* corner = planes + first / 8 * Layout::plane_bytes + first % 8 * 2 +
+                                      (first_row() * Config::stride_h * Layout::pitch + first_column() + threadIdx.x % 32 / 4) * 16;
+#pragma unroll
+        for (int i = 0; i < rows * 4; ++i) filtered[i / 4][i % 4] = i % 2 ? bias.y : bias.x;
+#pragma unroll 1
+        for (int tap = 0; tap < Config::kernel_h * Config::kernel_w; ++tap) {
+            const int y = tap / Config::kernel_w, x = tap % Config::kernel_w;
+            const T* taps = reinterpret_cast<const T*>(weights + Config::taps_at) + ((x * 32 + first) * Config::stored_taps + y) * 2;
+            const float factors[2] = {to_float(taps[0]), to_float(taps[Config::stored_taps * 2 + 1])};
+            const T* pixel = reinterpret_cast<const T*>(corner) +
+                             (y * Config::dilation_h * Layout::pitch + Layout::place_of(x * Config::dilation_w)) * 8;
+#pragma unroll
+            for (int i = 0; i < rows * 4; ++i) {
+                const float value = to_float(pixel[(i / 4 * Config::stride_h * Layout::pitch + i % 4 / 2 * 8) * 8 + i % 2]);
+                filtered[i / 4][i % 4] = fmaf(value, factors[i % 2], filtered[i / 4][i % 4]);
+            }
+        }
+    }
+
     // Gives 16 channels of each row, after the depthwise convolution and its activation.
     static __device__ __forceinline__ void filter(u32 (&results)[rows][4], const unsigned char* planes,
                                                   const unsigned char* weights, int slice, int k_step) {
@@ -245,6 +268,16 @@ template <class Config> struct OutputRows {
                 constexpr int bottom = Config::kernel_h - 1;  // Only the last row's window gets that far.
                 if constexpr (footprint % 2)
                     add_taps(filtered[chunk][rows - 1], last, taps, chunk == 0 ? bottom : -1, chunk == 1 ? bottom : -1);
+            }
+        }
+        float witness = 0.0f;  // Every other channel is enough to show a spoiled chunk.
+#pragma unroll
+        for (int i = 0; i < rows * 4; ++i) witness += filtered[i / 2 / rows][i / 2 % rows][i % 2 * 2];
+        if (__any_sync(0xffffffffu, witness != witness)) {
+#pragma unroll
+            for (int chunk = 0; chunk < 2; ++chunk) {
+                const float2 bias = {channels[chunk].bias(0), channels[chunk].bias(1)};
+                filter_plainly(filtered[chunk], planes, weights, channel + chunk * 8, bias);
             }
         }
 #pragma unroll

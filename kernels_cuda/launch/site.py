@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gpurt.device import Device
-from gpurt.graph.dims import Shape, static
+from gpurt.graph.dims import Dim, Shape, static
 from gpurt.graph.facts import Facts, Operation, constant, facts
 from gpurt.kernels_cuda.elementwise.elementwise import THREADS, copy
 from gpurt.kernels_cuda.elementwise.epilogue import storage_order
@@ -55,6 +55,14 @@ class Storage:
     workspaces: dict[tuple[str, int], Buffer] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class TileSums:
+    """The sum of each channel over each tile of some images, which the kernel that made them added up on the way."""
+
+    table: Tensor  # [images * tiles, padded channels]
+    tiles: Dim  # Of one image, or 0 at the sizes where the table is not to be used.
+
+
 @dataclass
 class Scope:
     """A segment under construction, and where its values live."""
@@ -66,6 +74,7 @@ class Scope:
     regrouped: dict[ir.Value, Regrouped] = field(default_factory=dict)  # These are copied at first need.
     offered: dict[ir.Value, Tensor] = field(default_factory=dict)  # The Concat slice that a value may be written into.
     slices: dict[ir.Node, dict[ir.Value | None, Tensor]] = field(default_factory=dict)  # Of each Concat, by part.
+    sums: dict[ir.Value, TileSums] = field(default_factory=dict)
     _copies: dict[tuple[Tensor, bool], Tensor] = field(default_factory=dict)
 
     def weight(self, array: np.ndarray) -> Tensor:
@@ -125,6 +134,10 @@ class Site(Operation):
         self.formula = formula or Formula()
         self.prologue = prologue  # The elementwise nodes that make input 0, which then never reaches memory.
         self._outputs = [result or node.outputs[0], *node.outputs[1:]]
+
+    @property
+    def result(self) -> ir.Value:
+        return self._outputs[0]
 
     def input(self, index: int = 0) -> Tensor:
         """An input as it lies, with any strides and offset."""

@@ -25,6 +25,7 @@ from tests.planning import H100, plan_for_h100
 
 FUSING = replace(H100, fast_paths=frozenset([FastPath.FUSED_BLOCKS]))
 APART = ["matmul", "depthwise", "matmul"]
+IN_TWO = ["expand_and_filter", "matmul"]
 
 
 @pytest.fixture(autouse=True)
@@ -70,7 +71,7 @@ def test_the_size_picks_the_kernels_and_the_memory(save, monkeypatch):
     path, _ = save(inverted_residual)
     plan, plain = plan_of(path), plan_for_h100(path, "fp16", replace(H100, fast_paths=frozenset()))
     few, many = (1, 24, 14, 14), (32, 24, 56, 56)
-    assert kernels(plan, few) == kernels(plain, many) == APART
+    assert (kernels(plan, few), kernels(plain, many)) == (IN_TWO, APART)
     assert kernels(plan, many) == ["separable"]
     expanded_bytes = 32 * 144 * 56 * 56 * 2
     assert planning.memory(plan, {"x0": many}).arena_bytes < expanded_bytes
@@ -86,9 +87,9 @@ def chain(channels=16, inner=96, outputs=16, first=None, second=None, **window):
     return build
 
 
-def also_read(index):
+def also_read(index, channels=16):
     def build(g):
-        expanded = g.Relu(pointwise(g, g.input("n", 16, "h", "w"), 16, 96))
+        expanded = g.Relu(pointwise(g, g.input("n", channels, "h", "w"), channels, 96))
         filtered = g.Relu(depthwise(g, expanded, 96))
         return pointwise(g, filtered, 96, 16), (expanded, filtered)[index]
 
@@ -107,6 +108,11 @@ def two_in_a_row(g):
     return x
 
 
+def overflow(g, x):
+    """Multiplies every fifth of 40 channels by so much that a large input leaves float16's range."""
+    return g.Mul(g.Relu(x), np.where(np.arange(40) % 5, 1, 4000).astype(np.float32).reshape(-1, 1, 1))
+
+
 def gated(g, x):
     return g.Mul(x, g.input(96, 1, 1))
 
@@ -117,13 +123,14 @@ def gated(g, x):
         pytest.param(chain(), ["separable"], id="plain"),
         pytest.param(two_in_a_row, ["separable", "separable"], id="two in a row"),
         pytest.param(also_read(0), ["matmul", "separable"], id="the expanded tensor is an output"),
-        pytest.param(also_read(1), APART, id="the filtered tensor is an output"),
+        pytest.param(also_read(1), IN_TWO, id="the filtered tensor is an output"),
         pytest.param(shortcut_from_inside, APART[1:], id="the epilogue reads the filtered tensor"),
         pytest.param(chain(first=gated), ["matmul", "separable"], id="the first activation reads an input"),
-        pytest.param(chain(second=gated), APART, id="the second activation reads an input"),
-        pytest.param(chain(second=lambda g, x: g.Mul(x, g.normal(96))), APART, id="an operand for each column"),
+        pytest.param(chain(second=gated), IN_TWO, id="the second activation reads an input"),
+        pytest.param(chain(second=lambda g, x: g.Mul(x, g.normal(96))), IN_TWO, id="an operand for each column"),
         pytest.param(chain(strides=[3, 3]), APART, id="a long stride"),
-        pytest.param(chain(inner=960, outputs=320), APART, id="many channels"),
+        pytest.param(chain(inner=960, outputs=320), IN_TWO, id="many channels"),
+        pytest.param(also_read(1, channels=512), APART, id="a deep and large product"),
         pytest.param(
             lambda g: conv(g, depthwise(g, g.input("n", 16, "h", "w"), 16), 16, 16, (1, 1), strides=[2, 2]),
             ["depthwise", "convolution"],
@@ -170,6 +177,18 @@ def test_a_nan_reaches_only_its_own_windows(save, cuda, monkeypatch):
     np.testing.assert_array_equal(np.isnan(model(x)), expected)
 
 
+@pytest.mark.parametrize("tile", [(4, 1, 3), None], ids=["in one kernel", "in two"])
+def test_an_infinity_stays_in_its_own_channel(tile, save, cuda, monkeypatch):
+    """The clip makes it finite again, so any NaN is the kernel's own."""
+    if tile:
+        force_tile(monkeypatch, *tile)
+    path, builder = save(chain(inner=40, second=lambda g, x: g.Clip(x, -2.0, 2.0), strides=[1, 2], first=overflow))
+    model, feeds = gpurt.load(path, cuda, precision="fp16"), builder.feeds({"n": 2, "h": 14, "w": 37})
+    feeds["x0"][0, 3, 5, 4] = feeds["x0"][1, 0, 13, 36] = 3000
+    assert kernels(model._plan, feeds["x0"].shape) == (["separable"] if tile else IN_TWO)
+    assert_all_match(model.run(feeds), reference_session(path).run(None, feeds), "fp16")
+
+
 @pytest.mark.parametrize("build", [inverted_residual, chain(32, 192, 64, strides=[2, 2]), chain(64, 384, 96)])
 def test_nothing_spills(build, save):
     (segment,) = plan_of(save(build)[0]).segments
@@ -190,7 +209,7 @@ def test_explain_and_the_profile_name_what_runs(save, emulator, command, monkeyp
         return [(step["ops"], step["flops"]) for step in found if step["flops"]]
 
     assert steps("1x24x8x16") == [(whole, 2 * 128 * 144 * (24 + 9 + 24))]
-    assert [ops for ops, _ in steps("1x24x1x1")] == ["Conv + Clip", "Conv + Clip", "Conv + Cast + Add"]
+    assert [ops for ops, _ in steps("1x24x1x1")] == ["Conv + Clip + Conv + Clip", "Conv + Cast + Add"]
 
 
 def test_with_every_other_experiment(save, emulator, monkeypatch):
