@@ -109,8 +109,7 @@ def two_in_a_row(g):
 
 
 def overflow(g, x):
-    """Multiplies every fifth of 40 channels by so much that a large input leaves float16's range."""
-    return g.Mul(g.Relu(x), np.where(np.arange(40) % 5, 1, 4000).astype(np.float32).reshape(-1, 1, 1))
+    return g.Where(g.Greater(x, 100.0), np.inf, g.Relu(x))
 
 
 def gated(g, x):
