@@ -18,7 +18,7 @@ from gpurt.plan.tensors import CHANNEL_MULTIPLE
 _ELEMENT_BYTES = 2
 _MMA_M = 16  # The pixels in one mma, and so in a warp's row.
 _MAX_MMAS_AT_ONCE, _MAX_MMAS = 3, 16  # The mma tiles that a warp expands: at once, and in all.
-_MAX_REGISTERS = 148  # A thread's registers for accumulators, an activation's operands and the addresses of its copies.
+_MAX_REGISTERS = 132  # A thread's registers for accumulators, an activation's operands and the addresses of its copies.
 _OTHER_REGISTERS = 104
 _REGISTERS = 512  # For one lane of an SM sub-partition. A block has at most one warp in each of the four.
 
