@@ -28,7 +28,7 @@ class Network:
     def __init__(self, library: Library, model: bytes) -> None:
         self._library, api = library, library.api
         with attempt("parse it") as step:
-            self._builder = api.Builder(library.logger)
+            self._builder = library.start(api.Builder)
             self._network = self._builder.create_network(1 << int(api.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
             step.require(self._network is not None, "create_network")
             self._parser = parser = api.OnnxParser(self._network, library.logger)  # It owns the weights.

@@ -19,7 +19,7 @@ from gpurt.graph.facts import BFLOAT16, FLOAT16, facts
 from gpurt.graph.shape_rules import QUANTIZING
 from gpurt.support.errors import Error
 from gpurt.support.specs import Profile
-from gpurt.trt import attention
+from gpurt.trt import attention, turing
 from gpurt.trt.builder import Network, Recipe
 from gpurt.trt.cache import EngineFolder, UserCache
 from gpurt.trt.library import EngineError, Library
@@ -27,8 +27,6 @@ from gpurt.trt.options import TensorRtOptions
 from gpurt.trt.partition import Partition, Subgraph
 from gpurt.trt.ranges import Box, Range, open_axes
 from gpurt.trt.report import BuildReport, EngineSummary
-
-_TURING = (7, 5)
 
 
 @dataclass(frozen=True)
@@ -82,7 +80,8 @@ class EngineMaker:
         gaps = [(missing_range(graph, profile), profile) for profile in profiles or [{}]]
         self.gap = next((gap for gap, _ in gaps if gap), None)
         self.boxes = [Box.of(graph, profile) for gap, profile in gaps if not gap]
-        self.graph, self.partition = graph, Partition(graph, options)
+        self._for_turing = library.is_rtx and device is not None and device.capability == turing.CAPABILITY
+        self.graph, self.partition = graph, Partition(graph, options, for_turing=self._for_turing)
         self.order: list[ir.Node] = []  # These four are filled in by `make`.
         self.conditions: list[Dim] = []
         self.narrowed: list[Box] = []
@@ -166,8 +165,7 @@ class EngineMaker:
         profiles = [_ranges(parsed, box) for box in self.narrowed]
         profiles = [each for index, each in enumerate(profiles) if each not in profiles[:index]]
         library, device = self._library, self._device
-        for_turing = library.is_rtx and device is not None and device.capability == _TURING
-        recipe = Recipe(profiles, self._allows_tf32, self._options.workspace_bytes or None, for_turing)
+        recipe = Recipe(profiles, self._allows_tf32, self._options.workspace_bytes or None, self._for_turing)
         gpu = None if library.is_rtx or device is None else (device.name, device.capability)
         identity = (parsed.digest, recipe, library.name, gpu, sys.platform, platform.machine())
         key = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import importlib.metadata
 import importlib.util
 import logging
 import re
@@ -10,10 +11,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from gpurt.device import driver
 from gpurt.support.errors import Error
 
 _MODULES = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings")
 _OLDEST = (10, 1)
+_CUDA_MAJORS = (12, 13)
 _LONGEST_REASON = 400
 _PIP_LINES = 'pip install "gpurt[tensorrt]", or for a GeForce or RTX card: pip install "gpurt[tensorrt-rtx]"'
 
@@ -33,10 +36,42 @@ class Library:
             raise Error(f"gpurt needs TensorRT 10.1 or later, but found {api.__version__}. Run: {_PIP_LINES}")
         self.logger = _logger(api.ILogger)
 
+    def start(self, kind: Any) -> Any:
+        """A Builder or a Runtime. If CUDA refuses it, TensorRT makes none and the bindings raise a TypeError."""
+        with attempt("start") as step:
+            try:
+                return kind(self.logger)
+            except TypeError as error:
+                raise Error(
+                    f"{self.name} could not start: {one_line(next(iter(step.heard), str(error)))}. Update the NVIDIA "
+                    'driver, or install a build of TensorRT for its CUDA version, or use backend="native".'
+                ) from error
+
+
+def _check_driver(module: str) -> None:
+    """Before the import, since a build for a later CUDA than the driver's may crash."""
+    project = module.removesuffix("_bindings").replace("_", "-")
+    runs = (driver.installed_version() or 0) // 1000  # RTX builds engines with no driver at all.
+    builds = [major for major in _CUDA_MAJORS if _is_installed(f"{project}-cu{major}-bindings")]
+    if runs and builds and runs < min(builds):
+        found = f"{project}-cu{min(builds)}"
+        swap = (
+            f", or run: pip uninstall {project} {found} {found}-bindings {found}-libs && pip install {project}-cu{runs}"
+        )
+        raise Error(
+            f"This TensorRT is built for CUDA {min(builds)}, but the driver stops at CUDA {runs}. "
+            f"Update the NVIDIA driver{swap if runs in _CUDA_MAJORS else '.'}"
+        )
+
+
+def _is_installed(distribution: str) -> bool:
+    return any(True for _ in importlib.metadata.distributions(name=distribution))
+
 
 def _import() -> Any:
     for name in _MODULES:
         if sys.modules.get(name) or importlib.util.find_spec(name):
+            _check_driver(name)
             try:
                 return importlib.import_module(name)
             except (ImportError, OSError) as error:

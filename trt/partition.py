@@ -11,7 +11,7 @@ from gpurt.backends.placement import Where, place_nodes
 from gpurt.graph.dims import Dim, less, symbols_in
 from gpurt.graph.edit import captured, is_port, subgraphs
 from gpurt.graph.facts import Operation, facts, requirements, symbols_of
-from gpurt.trt import attention
+from gpurt.trt import attention, turing
 from gpurt.trt.options import TensorRtOptions
 from gpurt.trt.ranges import open_axes
 
@@ -30,7 +30,7 @@ class Subgraph:
 class Partition:
     """`reasons` says why a node that computes is in no engine. Add to it, and `subgraphs` divides anew."""
 
-    def __init__(self, graph: ir.Graph, options: TensorRtOptions) -> None:
+    def __init__(self, graph: ir.Graph, options: TensorRtOptions, *, for_turing: bool = False) -> None:
         self._graph, self._options = graph, options
         self._symbols = {symbol for _, _, symbol in open_axes(graph)}
         places = place_nodes(graph)
@@ -45,7 +45,7 @@ class Partition:
                 self.reasons[node] = "control flow runs on the host"
             elif not is_port(node) and (where is Where.KERNEL or fallback):
                 self._candidates.add(node)
-                if reason := self._declines(node):
+                if reason := self._declines(node) or (for_turing and turing.declines(node)):
                     self.reasons[node] = reason
 
     def subgraphs(self) -> list[Subgraph]:

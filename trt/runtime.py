@@ -12,14 +12,17 @@ from typing import Any
 import numpy as np
 
 from gpurt.device import Device
+from gpurt.device.handles import ALIGNMENT
 from gpurt.graph.facts import facts
 from gpurt.support import environment
 from gpurt.trt.cache import UserCache
 from gpurt.trt.engines import Built
 from gpurt.trt.library import Attempt, EngineError, Library, attempt
+from gpurt.trt.lifetime import Owned
 from gpurt.trt.ranges import Range
 
 MOST_CAPTURED = 16  # Sizes of one engine. Each has an execution context, which holds memory of its own.
+SCRATCH_ALIGNMENT = 512  # Tensors need only the arena's 256.
 
 
 class LoadedEngine:
@@ -33,17 +36,19 @@ class LoadedEngine:
         # RTX swaps in kernels as it specialises them, so it is left to capture graphs of its own.
         self.joins_graphs = not library.is_rtx
         self._captured: weakref.WeakSet[_Context] = weakref.WeakSet()
-        self._config = self._compiled = None
+        self._config: Owned | None = None
+        self._compiled: Owned | None = None
         self._compiled_key = repr((built.key, device.name, device.capability))
         with attempt("load its engine") as step:
-            self._runtime = self._api.Runtime(library.logger)
-            self._engine = self._runtime.deserialize_cuda_engine(built.content)
-            step.require(self._engine is not None, "deserialize_cuda_engine")
+            runtime = Owned(library.start(library.api.Runtime), None, device)
+            self._engine = Owned(runtime.handle.deserialize_cuda_engine(built.content), runtime, device)
+            step.require(self._engine.handle is not None, "deserialize_cuda_engine")
             for name in (*self.inputs, *self.outputs, *self._size_types):
-                on_host = self._engine.get_tensor_location(name) == self._api.TensorLocation.HOST
+                on_host = self._engine.handle.get_tensor_location(name) == self._api.TensorLocation.HOST
                 if on_host != (name in self._size_types):
                     raise step.failure(f"it expects {name} in the other of host and device memory")
-            self.scratch_bytes: int = self._engine.device_memory_size_v2
+            self.needed_bytes: int = self._engine.handle.device_memory_size_v2
+            self.scratch_bytes = self.needed_bytes and self.needed_bytes + SCRATCH_ALIGNMENT - ALIGNMENT
             if library.is_rtx:
                 self._configure_rtx(step)
             # RTX compiles as it makes a context, so all that a request needs are made now.
@@ -57,9 +62,11 @@ class LoadedEngine:
         pointers = dict(zip(named, addresses[:-1], strict=True)) | {
             name: each.ctypes.data for name, each in arrays.items()
         }
-        return Call(self, self._contexts[index], named, pointers, addresses[-1], arrays)
+        scratch = addresses[-1] + -addresses[-1] % SCRATCH_ALIGNMENT
+        return Call(self, self._contexts[index], named, pointers, scratch, arrays)
 
     def private_context(self, profile: int) -> _Context | None:
+        """Contexts may share a profile, and run at once, from TensorRT 10.0 on."""
         if not self.joins_graphs or len(self._captured) >= MOST_CAPTURED:
             return None
         try:
@@ -72,19 +79,21 @@ class LoadedEngine:
 
     def save_compiled(self) -> None:
         """Keeps the kernels that RTX has compiled for this GPU, for the next load."""
-        if self._compiled is not None and (content := self._compiled.serialize()) is not None:
+        if self._compiled is not None and (content := self._compiled.handle.serialize()) is not None:
             UserCache.for_user("engines").write(self._compiled_key, bytes(content))
 
     def _configure_rtx(self, step: Attempt) -> None:
         api = self._api
-        self._config = config = self._engine.create_runtime_config()
+        config = self._engine.handle.create_runtime_config()
+        self._config = Owned(config, self._engine, self._device)
         step.require(config is not None, "create_runtime_config")
         config.set_execution_context_allocation_strategy(api.ExecutionContextAllocationStrategy.USER_MANAGED)
         # A new size runs at once on a general kernel, while its own is compiled in the background.
         config.dynamic_shapes_kernel_specialization_strategy = api.DynamicShapesKernelSpecializationStrategy.LAZY
         if environment.replays_cuda_graphs():
             config.cuda_graph_strategy = api.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
-        self._compiled = compiled = config.create_runtime_cache()
+        compiled = config.create_runtime_cache()
+        self._compiled = Owned(compiled, self._config, self._device)
         step.require(compiled is not None, "create_runtime_cache")
         saved = UserCache.for_user("engines").read(self._compiled_key)
         if saved is not None and not compiled.deserialize(saved):
@@ -92,13 +101,15 @@ class LoadedEngine:
         step.require(config.set_runtime_cache(compiled), "set_runtime_cache")
 
     def _new_context(self, profile: int, step: Attempt, *, is_shared: bool = True) -> _Context:
-        how = self._api.ExecutionContextAllocationStrategy.USER_MANAGED if self._config is None else self._config
-        handle = self._engine.create_execution_context(how)
-        step.require(handle is not None, "create_execution_context")
+        how = self._api.ExecutionContextAllocationStrategy.USER_MANAGED if self._config is None else self._config.handle
+        parent = self._compiled or self._engine
+        context = _Context(self._engine.handle.create_execution_context(how), parent, profile, self._device, is_shared)
+        step.require(context.handle is not None, "create_execution_context")
         stream = self._device.new_stream()
-        step.require(handle.set_optimization_profile_async(profile, stream.handle), "set_optimization_profile_async")
+        is_set = context.handle.set_optimization_profile_async(profile, stream.handle)
+        step.require(is_set, "set_optimization_profile_async")
         self._device.synchronize(stream.handle)
-        return _Context(handle, profile, self._device, is_shared)
+        return context
 
     def _nearest_profile(self, numbers: Mapping[str, Sequence[int]]) -> int:
         """Of those that hold the call, the one tuned for the most similar size."""
@@ -117,15 +128,16 @@ class LoadedEngine:
         return min(fitting)[1]
 
 
-class _Context:
+class _Context(Owned):
     """An execution context. It must never run twice at once, so one that callers share orders their work."""
 
-    def __init__(self, handle: Any, profile: int, device: Device, is_shared: bool) -> None:
-        self.handle, self.profile = handle, profile
+    def __init__(self, handle: Any, parent: Owned, profile: int, device: Device, is_shared: bool) -> None:
+        self.profile = profile
         self.lock = threading.Lock()
         self.last_use = device.new_event() if is_shared else None
         self.set_for: object = None  # The pointers of the call that it is set up for.
         self.sizes: object = None  # Which point into these.
+        super().__init__(handle, parent, device, self.last_use)
 
 
 @dataclass(frozen=True)
@@ -165,5 +177,7 @@ class Call:
         for name in self.engine.outputs:  # A larger one than was planned for would overwrite its neighbours.
             if (found := tuple(handle.get_tensor_shape(name))) != self.shapes[name]:
                 raise step.failure(f"it makes an output of shape {list(found)}, not {list(self.shapes[name])}")
-        if self.engine.scratch_bytes:
-            handle.set_device_memory(self.scratch, self.engine.scratch_bytes)
+        if self.engine.needed_bytes:
+            handle.set_device_memory(self.scratch, self.engine.needed_bytes)
+            # It returns nothing. After a refusal the engine would go on using the memory of an earlier call.
+            step.require(not any("setDeviceMemory" in each for each in step.heard), "set_device_memory")

@@ -1,7 +1,9 @@
 """Runs the whole model, as a frontend gave it, in ONNX Runtime."""
 
 import contextlib
+import functools
 import importlib
+import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -30,7 +32,16 @@ def _package() -> Any:
 
 
 def has_cuda() -> bool:
-    return CUDA_PROVIDER in _package().get_available_providers()
+    """Also readies the provider, so it must come before a session that uses it."""
+    _preload_libraries(runtime := _package())
+    return CUDA_PROVIDER in runtime.get_available_providers()
+
+
+@functools.cache
+def _preload_libraries(runtime: Any) -> None:
+    """The loader does not look in pip's CUDA and cuDNN packages. A build with no CUDA loads nothing."""
+    with contextlib.redirect_stdout(sys.stderr):  # It prints its failures.
+        runtime.preload_dlls()
 
 
 class OnnxRuntimeExecutor:

@@ -20,6 +20,7 @@ from .cache import DiskCache
 from .source import KernelSource
 
 _PATIENCE_SECONDS = 1.0
+_TEGRAS = {72, 87, 88, 101}
 _INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 
 
@@ -129,15 +130,16 @@ def _nvrtc() -> Any:
 
 
 def _options(capability: tuple[int, int]) -> list[str]:
-    # Machine code runs on later minor versions of its own major version, and on nothing else.
+    # Machine code runs on later minor versions of its own major version, unless it is for a Tegra.
     major, minor = capability
-    usable = [known for known in _check(_nvrtc().nvrtcGetSupportedArchs()) if 0 <= known - 10 * major <= minor]
+    listed = set(_check(_nvrtc().nvrtcGetSupportedArchs())) - (_TEGRAS - {10 * major + minor})
+    usable = [known for known in listed if 0 <= known - 10 * major <= minor]
     if not usable:
         raise Error(
             f"NVRTC {version()[0]}.{version()[1]} cannot compile for compute capability {major}.{minor}. "
             f"Install a newer one with: {driver.pip_line()} --upgrade --upgrade-strategy eager"
         )
-    architecture = "sm_90a" if max(usable) == 90 else f"sm_{max(usable)}"
+    architecture = "sm_90a" if capability == (9, 0) else f"sm_{max(usable)}"
     options = [f"--gpu-architecture={architecture}", "--std=c++20", "-default-device", "--ptxas-options=-v"]
     if version() >= (12, 9):
         options.append("--no-cache")  # NVRTC's own cache would start the driver, and double ours.

@@ -127,3 +127,15 @@ def test_a_long_wait_shows_a_bar_only_on_a_terminal(is_terminal, folder, monkeyp
     sources = [source("fill", f"static constexpr int form = {form};", folder / "own.cu") for form in range(3)]
     assert len(compile_with_nvrtc(sources, (8, 0))) == 3
     assert ("Compiling kernels" in capsys.readouterr().err) == is_terminal
+
+
+@pytest.mark.parametrize(
+    ("capability", "architecture"),
+    [((10, 3), "sm_100"), ((10, 1), "sm_101"), ((12, 1), "sm_120"), ((8, 8), "sm_86"), ((9, 0), "sm_90a")],
+)
+def test_an_unlisted_architecture_never_gets_a_tegras_code(monkeypatch, capability, architecture):
+    listed = [75, 80, 86, 87, 89, 90, 100, 101, 120]  # NVRTC 12.8's. 87 and 101 are Tegras.
+    monkeypatch.setattr(compiler._nvrtc(), "nvrtcGetSupportedArchs", lambda: (0, listed))
+    assert compiler._options(capability)[0] == f"--gpu-architecture={architecture}"
+    with pytest.raises(Error, match=r"cannot compile for compute capability 11\.0"):
+        compiler._options((11, 0))

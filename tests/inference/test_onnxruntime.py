@@ -1,6 +1,7 @@
 """The ONNX Runtime backend, and the ONNX file that `gpurt export` writes."""
 
 import sys
+from types import ModuleType
 
 import numpy as np
 import onnx
@@ -123,3 +124,12 @@ def test_awkward_models_export_and_run(name, paddle_cases, tmp_path):
         for inputs, expected in list(recorded_runs(folder, len(model.inputs))):
             feeds = dict(zip((spec.name for spec in model.inputs), inputs, strict=True))
             assert_all_match(model.run(feeds), expected)
+
+
+def test_pips_cuda_libraries_are_loaded_once_before_the_provider_is_sought(monkeypatch, capsys):
+    runtime, loads = ModuleType("onnxruntime"), []
+    runtime.preload_dlls = lambda: (loads.append("cuda"), print("Failed to load libcufft"))
+    runtime.get_available_providers = lambda: [onnx_runtime.CUDA_PROVIDER] * len(loads)
+    monkeypatch.setitem(sys.modules, "onnxruntime", runtime)
+    assert onnx_runtime.has_cuda() and onnx_runtime.has_cuda() and loads == ["cuda"]
+    assert capsys.readouterr() == ("", "Failed to load libcufft\n")  # Standard output may be JSON.

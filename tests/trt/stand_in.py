@@ -9,6 +9,7 @@ import ctypes
 import math
 import pickle
 import threading
+import weakref
 from collections import Counter
 from types import ModuleType, SimpleNamespace
 
@@ -40,7 +41,7 @@ class StandIn(ModuleType):
         self.__version__ = f"{1 if self.is_rtx else 11}.0.stand-in"  # No real library may find its engines in a cache.
         self.calls, self.failing, self.spoil = Counter(), set(), lambda model, results: results
         self.builds_for_real = self.is_rtx
-        self.blueprints, self.profiles_run, self.streams = [], [], set()
+        self.blueprints, self.profiles_run, self.streams, self.destroyed = [], [], set(), []
         self.OnnxParser, self.Builder = _recording_classes(self)
         self.Runtime = lambda logger: Runtime(self)
 
@@ -104,7 +105,16 @@ def _recording_classes(library):
     return OnnxParser, Builder
 
 
-class Runtime:
+class _Noted:
+    """None of these keeps its maker alive, and `destroyed` lists the order in which they went."""
+
+    __slots__ = ()
+
+    def __del__(self):
+        self._library.destroyed.append(type(self).__name__)
+
+
+class Runtime(_Noted):
     def __init__(self, library):
         self._library = library
 
@@ -113,7 +123,7 @@ class Runtime:
         return ICudaEngine(self._library, pickle.loads(content)) if allowed else None
 
 
-class IRuntimeCache:
+class IRuntimeCache(_Noted):
     def __init__(self, library):
         self._library = library
 
@@ -127,7 +137,7 @@ class IRuntimeCache:
         return self._library.allows("reset")
 
 
-class IRuntimeConfig:
+class IRuntimeConfig(_Noted):
     __slots__ = ("_library", "_strategy", "cuda_graph_strategy", "dynamic_shapes_kernel_specialization_strategy")
 
     def __init__(self, library):
@@ -143,7 +153,7 @@ class IRuntimeConfig:
         return self._library.allows("set_runtime_cache")
 
 
-class ICudaEngine:
+class ICudaEngine(_Noted):
     device_memory_size_v2 = SCRATCH_BYTES
 
     def __init__(self, library, blueprint):
@@ -169,9 +179,9 @@ class ICudaEngine:
         return IExecutionContext(self) if self._library.allows("create_execution_context") else None
 
 
-class IExecutionContext:
+class IExecutionContext(_Noted):
     def __init__(self, engine):
-        self._engine, self._library, self._sizes = engine, engine._library, engine._blueprint.sizes
+        self._engine, self._library, self._sizes = weakref.proxy(engine), engine._library, engine._blueprint.sizes
         self._profile, self._shapes, self._addresses, self._scratch = 0, {}, {}, None
         self._has_run = self._is_captured = False
 
@@ -199,8 +209,11 @@ class IExecutionContext:
 
     def set_device_memory(self, address, nbytes):
         self._change()
-        assert address % 256 == 0 and nbytes >= SCRATCH_BYTES
-        self._scratch = address
+        assert nbytes >= SCRATCH_BYTES
+        if address % 512:
+            refuse("setDeviceMemory: memory must be aligned on 512 byte boundary")
+        elif self._library.allows("setDeviceMemory"):
+            self._scratch = address
 
     def infer_shapes(self):
         if not self._library.allows("infer_shapes"):

@@ -12,7 +12,14 @@ from gpurt.trt.agreement import count_differences
 from tests.trt.subject import explain, two_engines
 
 ROWS = {"n": (2, 4, 8)}
-AT_EACH_SIZE = ["set_input_shape", "set_tensor_address", "infer_shapes", "get_tensor_shape", "execute_async_v3"]
+AT_EACH_SIZE = [
+    "set_input_shape",
+    "set_tensor_address",
+    "infer_shapes",
+    "get_tensor_shape",
+    "setDeviceMemory",
+    "execute_async_v3",
+]
 AT_LOAD = [
     *("build_serialized_network", "deserialize_cuda_engine", "set_runtime_cache", "create_execution_context"),
     "set_optimization_profile_async",

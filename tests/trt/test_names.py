@@ -20,12 +20,14 @@ HOLDERS = {
     "_builder": "Builder",
     "_network": "INetworkDefinition",
     "parser": "OnnxParser",
-    "_runtime": "Runtime",
+    "runtime": "Runtime",
     "_engine": "ICudaEngine",
     "handle": "IExecutionContext",
+    "context": "IExecutionContext",
     "compiled": "IRuntimeCache",
     "_compiled": "IRuntimeCache",
 }
+OWNERS = {"runtime", "_engine", "_compiled", "context"}
 HOLDERS_BY_FILE = {
     "builder.py": {"config": "IBuilderConfig", "profile": "IOptimizationProfile", "error": "ParserError"},
     "runtime.py": {"config": "IRuntimeConfig"},
@@ -44,7 +46,9 @@ def names_used():
                 parts = text.split(".")
                 if start := next((index + 1 for index, part in enumerate(parts) if part in ("api", "_api")), 0):
                     found.add(tuple(parts[start:]))
-                elif parts[-2] in holders:
+                elif parts[-2] == "handle":  # One that is owned is known by its owner's name.
+                    found.add((holders[parts[-3] if parts[:-2] else "handle"], parts[-1]))
+                elif parts[-2] in holders and parts[-2] not in OWNERS:
                     found.add((holders[parts[-2]], parts[-1]))
     return found - {()}
 
