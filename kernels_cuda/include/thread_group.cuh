@@ -25,15 +25,29 @@ template <class Config> struct ThreadGroup {
         value = within_warp<(span < 32 ? span : 32)>(value, combine);
         if constexpr (span > 32) {
             constexpr int warps = span / 32, readers = warps < 32 / spacing ? warps : 32 / spacing;
-            __shared__ T partials[Config::threads / 32][spacing];
+            // A value lies in pieces of one access each, far apart, so that neighbouring lanes use neighbouring banks.
+            using Piece = Vector<u32, access_bytes(sizeof(T)) / 4>;
+            constexpr int pieces = sizeof(T) / sizeof(Piece);
+            struct Pieces {
+                Piece values[pieces];
+            };
+            __shared__ Piece partials[pieces][Config::threads / 32][spacing];
             const int lane = threadIdx.x % 32, first = threadIdx.x / span * warps + lane / spacing % readers;
-            if (lane < spacing) partials[threadIdx.x / 32][lane] = value;
-            __syncthreads();
-            value = partials[first][lane % spacing];
+            const auto partial = [&](int warp) {
+                Pieces found;
 #pragma unroll
-            for (int warp = readers; warp < warps; warp += readers) {
-                value = combine(value, partials[first + warp][lane % spacing]);
+                for (int i = 0; i < pieces; ++i) found.values[i] = partials[i][warp][lane % spacing];
+                return bit_cast<T>(found);
+            };
+            const auto mine = bit_cast<Pieces>(value);
+#pragma unroll
+            for (int i = 0; i < pieces; ++i) {
+                if (lane < spacing) partials[i][threadIdx.x / 32][lane] = mine.values[i];
             }
+            __syncthreads();
+            value = partial(first);
+#pragma unroll
+            for (int warp = readers; warp < warps; warp += readers) value = combine(value, partial(first + warp));
             __syncthreads();  // The next call may write the same array.
             value = within_warp<readers * spacing>(value, combine);
         }

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from gpurt.device import Device
 from gpurt.graph.dims import Dim, Shape, static
+from gpurt.graph.edit import readers
 from gpurt.graph.facts import Facts, Operation, constant, facts
 from gpurt.kernels_cuda.elementwise.elementwise import THREADS, copy
 from gpurt.kernels_cuda.elementwise.epilogue import storage_order
@@ -21,6 +22,8 @@ from gpurt.kernels_cuda.launch.regrouping import Regrouped
 from gpurt.plan.steps import Launch, Segment
 from gpurt.plan.tensors import TO_CHANNELS_LAST, Buffer, Lifetime, Tensor, dense_strides
 from gpurt.support.fast_paths import FastPath
+
+_ROW_MULTIPLE = 16  # Elements: a sector's worth of 16-bit ones.
 
 
 @dataclass(frozen=True)
@@ -179,8 +182,15 @@ class Site(Operation):
         known = facts(self._outputs[0])
         assert known.dtype is not None and known.shape is not None
         tensor = Tensor.new(known.dtype, known.shape, order)
+        if strided and order and self._gains_from_spaced_rows(known.shape[order[-1]]):
+            tensor = replace(Tensor.new(known.dtype, known.shape, order, _ROW_MULTIPLE), padding=0)
         self.set_output(tensor := self._in_place(tensor, 0) if strided else tensor)
         return tensor
+
+    def _gains_from_spaced_rows(self, columns: Dim) -> bool:
+        """Unaligned rows, as of a vocabulary, are stored an element at a time. A softmax reads any strides."""
+        is_ragged = isinstance(columns, int) and columns > 4 * _ROW_MULTIPLE and columns % 8 != 0
+        return is_ragged and all(node.op_type in ("Softmax", "LogSoftmax") for node in readers(self.result))
 
     def _in_place(self, tensor: Tensor, index: int) -> Tensor:
         """The Concat's slice, if the kernel would store the same vectors there. Kernels count on the padding."""

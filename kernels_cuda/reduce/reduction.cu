@@ -4,10 +4,14 @@
 #include "indexer.cuh"
 
 template <class T> __device__ __forceinline__ T load_from_other_block(const T* from) {
-    Vector<float, sizeof(T) / 4> words;
+    const auto load = [&]<class Word>(const Word* first) {
+        Vector<Word, sizeof(T) / sizeof(Word)> words;
 #pragma unroll
-    for (int i = 0; i < int(sizeof(T) / 4); ++i) words[i] = load_coherent(reinterpret_cast<const float*>(from) + i);
-    return bit_cast<T>(words);
+        for (int i = 0; i < int(sizeof(T) / sizeof(Word)); ++i) words[i] = load_coherent(first + i);
+        return bit_cast<T>(words);
+    };
+    if constexpr (alignof(T) == 16) return load(reinterpret_cast<const Vector<float, 4>*>(from));
+    else return load(reinterpret_cast<const float*>(from));
 }
 
 // A thread group makes `width` neighbouring results. Its vectors lie along the kept axes if `width` is above 1, and

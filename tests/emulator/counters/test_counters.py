@@ -8,6 +8,7 @@ import pytest
 import gpurt
 from gpurt.device import open_device
 from tests.cases.builder import Builder
+from tests.comparison import assert_matches, reference_session
 from tests.device.harness import run, source
 from tests.emulator.counters import counting
 
@@ -48,6 +49,16 @@ def test_an_access_is_known_by_its_kernel_line_and_loop(emulator):
     assert (copy.kernel, copy.requests, copy.is_in_main_loop, store.is_in_main_loop) == ("copies", 2, True, False)
 
 
+def count_model(emulator, build, folder):
+    g, path = Builder(), folder / "model.onnx"
+    path.write_bytes(g.model(build(g)).SerializeToString())
+    feeds = g.feeds({})
+    with counting(emulator) as accesses:
+        result = gpurt.load(path, "cuda", precision="fp16")(**feeds)
+    assert_matches(result, reference_session(path).run(None, feeds)[0], "fp16")
+    return accesses
+
+
 def gemm(g):
     return g.MatMul(g.input(136, 320), g.weight(320, 136))
 
@@ -68,11 +79,21 @@ def attention(g):
 @pytest.mark.parametrize("build", [gemm, gemm_of_two_inputs, convolution, attention])
 def test_main_loops_have_no_bank_conflicts(emulator, monkeypatch, tmp_path, build, paths):
     monkeypatch.setenv("GPURT_EXPERIMENTS", paths)
-    g = Builder(opset=23)
-    (tmp_path / "model.onnx").write_bytes(g.model(build(g)).SerializeToString())
-    with counting(emulator) as accesses:
-        gpurt.load(tmp_path / "model.onnx", "cuda", precision="fp16")(**g.feeds({}))
-    in_loop = [each for each in accesses if each.is_in_main_loop and each.is_shared]
+    in_loop = [each for each in count_model(emulator, build, tmp_path) if each.is_in_main_loop and each.is_shared]
     assert not [each for each in in_loop if each.excess]
     if paths:  # With bulk copies and wgmma, no thread need touch shared memory.
         assert {"ldmatrix", "cp.async to shared"} <= {each.kind for each in in_loop}
+
+
+def test_a_reduction_over_pixels_has_no_bank_conflicts(emulator, tmp_path):
+    accesses = count_model(emulator, lambda g: g.ReduceMax(convolution(g), [2, 3]), tmp_path)
+    shared = [each for each in accesses if each.kernel == "reduce" and each.is_shared]
+    assert shared and not [each for each in shared if each.excess]
+
+
+def test_logits_of_an_odd_vocabulary_are_stored_in_whole_vectors(emulator, tmp_path):
+    accesses = count_model(emulator, lambda g: g.Softmax(g.MatMul(g.input(2, 9, 16), g.weight(16, 1001))), tmp_path)
+    stores = [
+        each for each in accesses if each.kernel not in ("softmax", "elementwise") and each.kind == "global store"
+    ]
+    assert stores and sum(each.spent for each in stores) < 1.1 * 18 * 1001 * 2 / 32
