@@ -8,6 +8,7 @@ from gpurt.passes.fusion.fuse_attention import fuse_attention
 from gpurt.passes.fusion.fuse_gelu import fuse_gelu
 from gpurt.passes.fusion.fuse_layer_norm import fuse_layer_norm
 from gpurt.passes.fusion.merge_projections import merge_projections
+from gpurt.passes.fusion.shrink_masks import shrink_masks
 from gpurt.passes.goal import Consumer, Goal
 from gpurt.passes.layout.choose_layout import choose_layout
 from gpurt.passes.layout.extend_concatenations import extend_concatenations
@@ -106,6 +107,7 @@ PASSES = (
         lambda goal: goal.half_type is not None,
         lambda goal: (goal.half_type, goal.fp32_ops, goal.fp32_layers),
     ),
+    Pass(shrink_masks, KERNELS, fusing),
     Pass(extend_concatenations, KERNELS, fusing),  # After the casts, so that no part is rounded on its way.
     *FINISH,
     # Make it standard ONNX again.

@@ -14,12 +14,31 @@ template <class T> __device__ __forceinline__ T load_from_other_block(const T* f
     else return load(reinterpret_cast<const float*>(from));
 }
 
+template <class T, int VecSize> struct StoredTerms {
+    using Loaded = Vector<T, VecSize>;
+    const T* data;
+
+    __device__ __forceinline__ Loaded load(i64 offset) const { return load_vector<VecSize>(data + offset); }
+    __device__ __forceinline__ Loaded apply(const Loaded& loaded) const { return loaded; }
+};
+
+// The terms come from a prologue, and an offset says where in a dense tensor each would have been stored.
+template <class Prologue> struct ComputedTerms {
+    using Loaded = typename Prologue::Operands;
+    Prologue prologue;
+
+    __device__ __forceinline__ Loaded load(i64 offset) const {
+        const i64 row = quotient(offset, prologue.stored_columns());
+        return prologue.load(row, offset - row * prologue.stored_columns());
+    }
+    __device__ __forceinline__ auto apply(const Loaded& loaded) const { return prologue.apply(0, loaded); }
+};
+
 // A thread group makes `width` neighbouring results. Its vectors lie along the kept axes if `width` is above 1, and
 // otherwise along the reduced ones. blockIdx.y splits a long reduction, as split-K does for a GEMM.
 template <class Config> __global__ void __launch_bounds__(Config::threads)
-    reduce(const typename Config::T* x, typename Config::Out* out, const Indexer<Config::kept_rank, 2> kept, i64 groups,
+    reduce(const typename Config::Terms terms, typename Config::Out* out, const Indexer<Config::kept_rank, 2> kept, i64 groups,
            const Indexer<Config::reduced_rank> reduced, i64 vectors, void* scratch, u32* arrivals) {
-    await_turn();
     using Group = ThreadGroup<Config>;
     using Reducer = typename Config::Reducer;
     using Out = typename Config::Out;
@@ -39,18 +58,19 @@ template <class Config> __global__ void __launch_bounds__(Config::threads)
     const i64 group = Group::in_grid(), end = group < groups ? vectors : 0, stride = i64(gridDim.y) * Group::group_size;
     const auto offsets = kept.offsets(group);
     States states = empty;
+    await_turn();
     for (i64 first = blockIdx.y * Group::group_size + Group::thread_rank(); first < end; first += in_flight * stride) {
-        Vector<typename Config::T, vec_size> raw[in_flight] = {};
+        typename Config::Terms::Loaded raw[in_flight] = {};
 #pragma unroll
         for (int i = 0; i < in_flight; ++i) {
             const i64 at = first + i * stride;
-            if (at < end) raw[i] = load_vector<vec_size>(x + offsets[0] + reduced.offsets(at)[0]);
+            if (at < end) raw[i] = terms.load(offsets[0] + reduced.offsets(at)[0]);
         }
 #pragma unroll
         for (int i = 0; i < in_flight; ++i) {
             const i64 at = first + i * stride;
             if (at >= end) break;
-            const auto numbers = convert_vector<typename Config::Number>(raw[i]);
+            const auto numbers = convert_vector<typename Config::Number>(terms.apply(raw[i]));
 #pragma unroll
             for (int e = 0; e < vec_size; ++e) {
                 const i64 position = width > 1 ? at : at * vec_size + e;

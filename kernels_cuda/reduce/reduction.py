@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpurt.graph.dims import Dim, at_most, less, maximum, minimum, static
-from gpurt.graph.facts import BOOL, FLOAT32, FLOATS, Operation
+from gpurt.graph.dims import Dim, at_most, divides, less, maximum, minimum, static
+from gpurt.graph.facts import BOOL, FLOAT32, FLOATS, Operation, facts
 from gpurt.graph.shape_rules.reductions import REDUCTIONS, reduced_axes
-from gpurt.kernels_cuda.elementwise.epilogue import storage_order
+from gpurt.kernels_cuda.elementwise.epilogue import make_epilogue, storage_order
 from gpurt.kernels_cuda.launch.indexer import Indexer
 from gpurt.kernels_cuda.launch.launcher import C_TYPES, TypeName, kernel, launcher, literal
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.kernels_cuda.launch.thread_group import WARP, ThreadGroup, power_of_two
-from gpurt.plan.steps import Launch
-from gpurt.plan.tensors import Tensor
+from gpurt.plan.steps import Argument, Launch
+from gpurt.plan.tensors import CHANNEL_MULTIPLE, Tensor
 
 _THREADS = 256
 _BLOCKS_PER_MULTIPROCESSOR = 4
@@ -57,16 +57,23 @@ def _reduce(site: Site, reducer: str, out_type: str, x: Tensor, axes: Sequence[i
     order = storage_order(x)
     kept = Indexer.over(shape, x.strides, out.strides, axes=[axis for axis in order if axis not in axes])
     reduced = Indexer.over(shape, x.strides, axes=[axis for axis in order if axis in axes])
-    itemsize = x.dtype.itemsize
+    itemsize, steps = x.dtype.itemsize, [x.offset]
+    if site.prologue is not None:  # No vector may straddle two of its rows.
+        steps.append(make_epilogue(site.prologue, x, order, long_rows=True).stored_columns)
     if kept.strides[0][-1] == 1:
-        vec_size = width = kept.vec_size(itemsize, (0, 1), (x.offset, *reduced.strides[0]))
+        vec_size = width = kept.vec_size(itemsize, (0, 1), (*steps, *reduced.strides[0]))
         kept = kept.vectorized(vec_size)
         spacing = min(_CACHE_LINE // (vec_size * itemsize), WARP)
         if isinstance(side_by_side := kept.sizes[-1], int):
             spacing = min(spacing, power_of_two(side_by_side))
     else:
-        vec_size, width, spacing = reduced.vec_size(itemsize, (0,), (x.offset, *kept.strides[0])), 1, 1
+        vec_size, width, spacing = reduced.vec_size(itemsize, (0,), (*steps, *kept.strides[0])), 1, 1
         reduced = reduced.vectorized(vec_size)
+    generated, terms, source_arguments = "", f"StoredTerms<{C_TYPES[x.dtype]}, {vec_size}>", list[Argument]([x])
+    if site.prologue is not None:
+        prologue = make_epilogue(site.prologue, x, order, vec_size, long_rows=True)
+        generated, terms = prologue.source, "ComputedTerms<GeneratedEpilogue>"
+        source_arguments = list(prologue.unstored_arguments)
 
     launches: list[Launch] = []
     most_blocks = _BLOCKS_PER_MULTIPROCESSOR * site.target.multiprocessors
@@ -84,7 +91,8 @@ def _reduce(site: Site, reducer: str, out_type: str, x: Tensor, axes: Sequence[i
         source = kernel(
             "reduce/reduction.cu",
             "reduce",
-            T=x.dtype,
+            generated,
+            Terms=TypeName(terms),
             Number=TypeName(_number(x.dtype)),
             Out=TypeName(out_type),
             Reducer=TypeName(reducer),
@@ -98,7 +106,16 @@ def _reduce(site: Site, reducer: str, out_type: str, x: Tensor, axes: Sequence[i
             stored_channels=stored_channels,
             **group.config,
         )
-        arguments = (x, out, *kept.arguments, kept.count, *reduced.arguments, reduced.count, scratch, arrivals)
+        arguments = (
+            *source_arguments,
+            out,
+            *kept.arguments,
+            kept.count,
+            *reduced.arguments,
+            reduced.count,
+            scratch,
+            arrivals,
+        )
         grid = (blocks, splits)
         launches.append(Launch(source, grid, group.threads, arguments, when=when, is_alternative=bool(launches)))
     return launches
@@ -122,9 +139,22 @@ def _declines(operation: Operation) -> str | None:
     return None
 
 
-@launcher(*REDUCTIONS, "ArgMax", "ArgMin", "GlobalAveragePool", "GlobalMaxPool", declines=_declines)
+def _takes_prologue(operation: Operation) -> bool:
+    """Not of an image with padding, which the kernel would read as terms."""
+    return not facts(operation.value(0)).channels_last or divides(CHANNEL_MULTIPLE, operation.shape()[1])
+
+
+@launcher(
+    *REDUCTIONS,
+    "ArgMax",
+    "ArgMin",
+    "GlobalAveragePool",
+    "GlobalMaxPool",
+    declines=_declines,
+    takes_prologue=_takes_prologue,
+)
 def reduction(site: Site) -> list[Launch]:
-    x, axes = site.input(), reduced_axes(site)
+    x, axes = site.input() if site.prologue is None else site.computed_input()[1], reduced_axes(site)
     limits = np.iinfo(x.dtype) if x.dtype.kind in "iu" else None
     reducer = _REDUCERS[site.op_type].format(
         number=_number(x.dtype),

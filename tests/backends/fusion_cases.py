@@ -126,3 +126,13 @@ def softmax_of_masked_scores(g):
 def sum_that_is_read_again_is_no_prologue(g):
     total = g.Add(g.input("n", "t", 6), g.input("t", 1))
     return g.Add(g.RMSNormalization(total, g.normal(6)), total)
+
+
+@case(*ROWS, {"n": 2, "t": 0}, precisions=("fp32", "fp16"), launches=1)
+def masked_sum_over_tokens(g):
+    return g.ReduceSum(g.Mul(g.input("n", "t", 12), g.input("n", "t", 1)), [1])
+
+
+@case(*ROWS, {"n": 1, "t": 9000}, launches=1)
+def largest_distance(g):
+    return g.ArgMax(g.Abs(g.Sub(g.input("n", 2, "t"), g.input(2, 1))), axis=2)

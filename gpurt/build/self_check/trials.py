@@ -192,7 +192,15 @@ TRIALS = (
         "conv",
         "fp16",
         (40, 5, 7),
-        "a = GlobalAveragePool(x) b = Conv(a, w) c = Relu(b) d = Conv(c, v) e = HardSigmoid(d) y = Mul(x, e)",
-        {"w": (10, 40, 1, 1), "v": (40, 10, 1, 1)},
+        """
+        a = Conv(x, widen) b = Conv<group = 72, pads = [1, 1, 1, 1]>(a, filter) c = GlobalAveragePool(b)
+        d = Conv(c, w) e = Relu(d) f = Conv(e, v) g = HardSigmoid(f) h = Mul(b, g) y = Conv(h, narrow)""",
+        {
+            "widen": (72, 40, 1, 1),
+            "filter": (72, 1, 3, 3),
+            "w": (10, 72, 1, 1),
+            "v": (72, 10, 1, 1),
+            "narrow": (8, 72, 1, 1),
+        },
     ),
 )

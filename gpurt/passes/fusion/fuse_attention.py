@@ -29,12 +29,14 @@ def _private_producer(value: ir.Value, *op_types: str) -> Operation | None:
 
 def _without_scale(value: ir.Value) -> tuple[ir.Value, float]:
     scale = 1.0
-    while (step := _private_producer(value, "Mul", "Div")) is not None:
+    while (step := _private_producer(value, "Mul", "Div", "Add")) is not None:
         position = int(step.op_type == "Div" or scalar(step.value(1)) is not None)
         factor = scalar(step.value(position))
+        if step.op_type == "Add":  # Paddle's exporter spells a scaling with a bias, which is usually zero.
+            factor = 1.0 if factor == 0 else None
         if not factor or not math.isfinite(factor) or step.shape(1 - position) != step.output_shape():
             break
-        value, scale = step.value(1 - position), scale * factor if step.op_type == "Mul" else scale / factor
+        value, scale = step.value(1 - position), scale / factor if step.op_type == "Div" else scale * factor
     return value, scale
 
 

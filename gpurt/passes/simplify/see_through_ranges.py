@@ -12,7 +12,7 @@ _DEEPEST = 8  # How far back the search for a value's origin goes.
 
 def see_through_ranges(graph: ir.Graph) -> None:
     for node in walk(graph):
-        rewrite = {"And": _without_truth, "GatherND": _as_slice}.get(node.op_type)
+        rewrite = {"And": _without_truth, "GatherND": _as_slice, "GatherElements": _gathered_at_load}.get(node.op_type)
         if rewrite is not None and has_exact_shapes(node) and (result := rewrite(Operation(node))) is not None:
             replace(node, result)
 
@@ -71,3 +71,15 @@ def _as_slice(operation: Operation) -> ir.Value | None:
     ends = apply(node, "Gather", wanted, np.array(axes, INT64))
     corner = apply(node, "Slice", operation.value(0), np.zeros(len(axes), INT64), ends)
     return apply(node, "Reshape", corner, wanted, allowzero=1)
+
+
+def _gathered_at_load(operation: Operation) -> ir.Value | None:
+    """`table[positions[:length]]` is `table[positions][:length]`, and both of those are constants."""
+    table, axis, cut = operation.constant(0), operation.axis(0), producer(operation.value(1), "Slice")
+    if table is None or cut is None or (positions := constant(cut.inputs[0])) is None:
+        return None
+    size = table.shape[axis]
+    is_one_line = table.size == size and positions.size == positions.shape[axis]
+    if not is_one_line or not np.all((-size <= positions) & (positions < size)):
+        return None
+    return apply(operation.node, "Slice", np.take_along_axis(table, positions, axis), *cut.inputs[1:])
