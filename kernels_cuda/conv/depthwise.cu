@@ -21,7 +21,7 @@ template <class Config> __global__ void __launch_bounds__(Config::threads)
     constexpr int vectors = ceil_div(Config::channels, vec_size);
     constexpr int footprint = (pixels - 1) * Config::stride_w + (Config::kernel_w - 1) * Config::dilation_w + 1;
 
-    const u64 index = (u64)blockIdx.x * Config::threads + threadIdx.x;
+    const u64 index = (u64)blockIdx.x * blockDim.x + threadIdx.x;
     const int channel = index % vectors * vec_size;
     const u32 tile = index / vectors, tiles_w = ceil_div(u32(out_width), pixels);
     const u32 line = tile / tiles_w;
@@ -31,9 +31,19 @@ template <class Config> __global__ void __launch_bounds__(Config::threads)
     const int top = int(line - batch * u32(out_height)) * Config::stride_h - int(pad_top);
     const int left = out_x * Config::stride_w - int(pad_left);
 
+    // A small window's weights are fetched while the kernel before still runs.
+    constexpr int all_taps = Config::kernel_h * Config::kernel_w;
+    constexpr bool holds_taps = all_taps <= 9;
+    const auto load_tap = [&](int tap) { return load_vector<vec_size>(weights + tap * Config::pixel_stride + channel); };
+    Vector<T, vec_size> held[holds_taps ? all_taps : 1];
+#pragma unroll
+    for (int tap = 0; tap < (holds_taps ? all_taps : 0); ++tap) held[tap] = load_tap(tap);
     await_turn();
+
+    // With one pixel to a thread there are few warps to hide each row's latency, so several rows load together.
+    constexpr int rows_together = holds_taps ? Config::kernel_h : pixels == 1 ? ceil_div(14, Config::kernel_w) : 1;
     Vector<float, vec_size> acc[pixels] = {};
-#pragma unroll(Config::kernel_h <= 3 ? 3 : 1)
+#pragma unroll rows_together
     for (int tap_y = 0; tap_y < Config::kernel_h; ++tap_y) {
         const int y = top + tap_y * Config::dilation_h;
         const bool in_image = u32(y) < u32(height);
@@ -41,8 +51,8 @@ template <class Config> __global__ void __launch_bounds__(Config::threads)
         Vector<float, vec_size> taps[Config::kernel_w];
 #pragma unroll
         for (int tap = 0; tap < Config::kernel_w; ++tap) {
-            const T* from = weights + (tap_y * Config::kernel_w + tap) * Config::pixel_stride + channel;
-            taps[tap] = convert_vector<float>(load_vector<vec_size>(from));
+            const int index = tap_y * Config::kernel_w + tap;
+            taps[tap] = convert_vector<float>(holds_taps ? held[holds_taps ? index : 0] : load_tap(index));
         }
 #pragma unroll
         for (int column = 0; column < footprint; ++column) {

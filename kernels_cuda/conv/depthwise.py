@@ -9,12 +9,12 @@ from gpurt.kernels_cuda.elementwise.epilogue import make_epilogue
 from gpurt.kernels_cuda.elementwise.formula import Formula
 from gpurt.kernels_cuda.gemm.tiles import chunk_elements
 from gpurt.kernels_cuda.launch.site import Site
+from gpurt.kernels_cuda.launch.thread_group import USUAL_THREADS, WARP, block_sizes
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import TO_CHANNELS_LAST, Tensor
 
-_THREADS = 128
 _PIXELS = 4  # For each thread, once there is enough work to fill the GPU that way.
-_BLOCKS_TO_FILL = 2  # For each multiprocessor.
+_WARPS_TO_FILL = 8  # For each multiprocessor.
 _WIDEST_KERNEL, _WIDEST_FOOTPRINT = 32, 128  # A row of the window is unrolled.
 
 
@@ -33,25 +33,28 @@ def launch(
     taps = np.pad(np.moveaxis(weight[:, 0], 0, -1), [(0, 0), (0, 0), (0, pixel_stride - len(weight))])
     lines = out.shape[0] * h.output
     arguments = (x, site.packed_weight(1, taps, x.dtype), lines, *window_arguments(window), *epilogue.arguments)
-    blocks = {
-        pixels: ceil_div(lines * ceil_div(w.output, pixels) * ceil_div(epilogue.stored_columns, vec_size), _THREADS)
+    warps = {
+        pixels: ceil_div(lines * ceil_div(w.output, pixels) * ceil_div(epilogue.stored_columns, vec_size), WARP)
         for pixels in (1, _PIXELS)
     }
-    is_small = less(blocks[_PIXELS], _BLOCKS_TO_FILL * site.target.multiprocessors)
+    multiprocessors = site.target.multiprocessors
+    is_small = less(warps[_PIXELS], _WARPS_TO_FILL * multiprocessors)
     launches: list[Launch] = []
     for pixels, when in ((1, is_small), (_PIXELS, 1 - is_small)):
         source = epilogue.kernel(
             "conv/depthwise.cu",
             "depthwise",
             T=x.dtype,
-            threads=_THREADS,
+            threads=USUAL_THREADS,
             pixels=pixels,
             channels=static(epilogue.stored_columns),
             pixel_stride=pixel_stride,
             **window_config(window),
         )
-        if when != 0:
-            launches.append(
-                Launch(source, blocks[pixels], _THREADS, arguments, when=when, is_alternative=bool(launches))
-            )
+        for threads, fits in block_sizes(warps[1], multiprocessors) if pixels == 1 else [(USUAL_THREADS, 1)]:
+            if when * fits != 0:
+                blocks = ceil_div(warps[pixels], threads // WARP)
+                launches.append(
+                    Launch(source, blocks, threads, arguments, when=when * fits, is_alternative=bool(launches))
+                )
     return launches

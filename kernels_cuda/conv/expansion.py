@@ -24,7 +24,7 @@ _MOST_STEPS_IN_FLIGHT = 6
 _RUN = 4  # The most pixels that a thread filters at once.
 _POSITIONS = 352  # Of a patch, for each pixel that the window moves down.
 _STATIC_SHARED_BYTES = 2048
-_NARROW, _WIDE = 16, 32  # A tile's columns: the fewest worth cutting an image into, and the most.
+_NARROW, _WIDE = 16, 32  # A tile's columns: the fewest while there are rows to cut instead, and the most.
 _MOST_SUMS = 8192  # Of an image. Every block of the next kernel reads them all.
 
 # Modelled, in thousandths of a multiprocessor's clock for each element of the expanded tensor.
@@ -82,7 +82,10 @@ class Expansion:
         h, w = self.window
         height, width = maximum(h.output, 1), maximum(w.output, 1)
         wanted = maximum(self.target.multiprocessors // maximum(self.pointwise.shape()[0] * self.slices, 1), 1)
-        across = maximum(ceil_div(width, _WIDE // w.stride), minimum(wanted, ceil_div(width, _NARROW)))
+        worthwhile = maximum(
+            minimum(wanted, ceil_div(width, _NARROW)), minimum(wanted // height, ceil_div(width, _RUN))
+        )
+        across = maximum(ceil_div(width, _WIDE // w.stride), worthwhile)
         tile_width = maximum(ceil_div(width, across), 1)
         pitch = ((tile_width - 1) * w.stride + w.span) // 2 * 2 + 1
         tallest = (self.positions // pitch - h.span) // h.stride + 1

@@ -13,12 +13,13 @@ template <class T> __device__ __forceinline__ T shuffle_words(const T& value, in
 // contiguous. A wider one coalesces the loads of rows that lie side by side.
 template <class Config> struct ThreadGroup {
     static constexpr int group_size = Config::group_size, spacing = Config::spacing;
-    static constexpr int span = group_size * spacing, per_block = Config::threads / group_size;
+    static constexpr int span = group_size * spacing;
     static_assert(spacing <= 32 && Config::threads % span == 0 && Config::threads % 32 == 0);
 
     static __device__ __forceinline__ int thread_rank() { return threadIdx.x / spacing % group_size; }
     static __device__ __forceinline__ int in_block() { return threadIdx.x / span * spacing + threadIdx.x % spacing; }
-    static __device__ __forceinline__ i64 in_grid() { return i64(blockIdx.x) * per_block + in_block(); }
+    // Groups that fit in a warp may come in smaller blocks.
+    static __device__ __forceinline__ i64 in_grid() { return i64(blockIdx.x) * (blockDim.x / group_size) + in_block(); }
 
     // Gives every thread its group's result. The whole block must call it.
     template <class T, class Combine> static __device__ __forceinline__ T reduce(T value, Combine combine) {

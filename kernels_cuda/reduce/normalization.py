@@ -39,7 +39,15 @@ def layer_normalization(site: Site) -> list[Launch]:
         producing = replace(producing, operands=(x,))
     centred, epsilon = site.op_type == "LayerNormalization", float(site.attribute("epsilon", 1e-5))
     return row_launches(
-        "reduce/normalization.cu", "layer_norm", (producing, x), axis, formula, out, centred=centred, epsilon=epsilon
+        site,
+        "reduce/normalization.cu",
+        "layer_norm",
+        (producing, x),
+        axis,
+        formula,
+        out,
+        centred=centred,
+        epsilon=epsilon,
     )
 
 
@@ -67,4 +75,6 @@ def group_normalization(site: Site) -> list[Launch]:
 @launcher("LpNormalization", declines=_declines, takes_epilogue=True, takes_prologue=takes_prologue)
 def lp_normalization(site: Site) -> list[Launch]:
     x, out, squares = site.computed_input(), site.output(channels_last=False), site.attribute("p", 2) == 2
-    return row_launches("reduce/normalization.cu", "lp_norm", x, site.axis(-1), site.formula, out, squares=squares)
+    return row_launches(
+        site, "reduce/normalization.cu", "lp_norm", x, site.axis(-1), site.formula, out, squares=squares
+    )

@@ -20,7 +20,8 @@ _THREADS = 256
 _BLOCKS_PER_MULTIPROCESSOR = 4
 _TERMS_WORTH_A_BLOCK = 8  # For each thread. With fewer, merging the blocks' results costs more than it saves.
 _STATE_BYTES = 16
-_CACHE_LINE = 128
+_SECTOR, _CACHE_LINE = 32, 128
+_FEW = 64  # So many terms of a sum are for one warp, which needs no barrier.
 
 _FLOAT_REDUCERS = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
 _REDUCERS = {
@@ -38,14 +39,17 @@ def _number(dtype: np.dtype) -> str:
     return "i64" if dtype.kind in "biu" else "double" if dtype == np.float64 else "float"
 
 
-def _thread_groups(vectors: Dim, spacing: int) -> list[tuple[ThreadGroup, Dim]]:
-    """Each thread group that may be needed, and when."""
+def _thread_groups(vectors: Dim, spacing: int, sector: int) -> list[tuple[ThreadGroup, Dim]]:
+    """Each thread group that may be needed, and when. `sector` is the least spacing that wastes no bytes."""
     most = _THREADS // spacing
     if isinstance(vectors, int):
-        return [(ThreadGroup(min(power_of_two(-(-vectors // 4)), most), spacing), 1)]
-    if spacing > 1:
+        size = min(power_of_two(-(-vectors // 4)), most)
+        return [(ThreadGroup(size, min(spacing, max(WARP // size, sector)) if vectors <= _FEW else spacing), 1)]
+    if spacing == 1:
+        return [(ThreadGroup(WARP), at_most(vectors, 2 * _THREADS)), (ThreadGroup(most), less(2 * _THREADS, vectors))]
+    if sector > 2:
         return [(ThreadGroup(most, spacing), 1)]
-    return [(ThreadGroup(WARP), at_most(vectors, 2 * _THREADS)), (ThreadGroup(most), less(2 * _THREADS, vectors))]
+    return [(ThreadGroup(WARP // 2, 2), at_most(vectors, _FEW)), (ThreadGroup(most, spacing), less(_FEW, vectors))]
 
 
 def _reduce(site: Site, reducer: str, out_type: str, x: Tensor, axes: Sequence[int], out: Tensor) -> list[Launch]:
@@ -77,7 +81,7 @@ def _reduce(site: Site, reducer: str, out_type: str, x: Tensor, axes: Sequence[i
 
     launches: list[Launch] = []
     most_blocks = _BLOCKS_PER_MULTIPROCESSOR * site.target.multiprocessors
-    for group, when in _thread_groups(reduced.count, spacing):
+    for group, when in _thread_groups(reduced.count, spacing, _SECTOR // (vec_size * itemsize)):
         blocks = group.blocks(kept.count)
         splits: Dim = 1
         if group.threads == _THREADS:
@@ -106,18 +110,10 @@ def _reduce(site: Site, reducer: str, out_type: str, x: Tensor, axes: Sequence[i
             stored_channels=stored_channels,
             **group.config,
         )
-        arguments = (
-            *source_arguments,
-            out,
-            *kept.arguments,
-            kept.count,
-            *reduced.arguments,
-            reduced.count,
-            scratch,
-            arrivals,
-        )
-        grid = (blocks, splits)
-        launches.append(Launch(source, grid, group.threads, arguments, when=when, is_alternative=bool(launches)))
+        arguments = (*source_arguments, out, *kept.arguments, kept.count, *reduced.arguments, reduced.count)
+        for across, threads, fits in group.grids(kept.count, site.target.multiprocessors):
+            launch = Launch(source, (across, splits), threads, (*arguments, scratch, arrivals), when=when * fits)
+            launches.append(replace(launch, is_alternative=bool(launches)))
     return launches
 
 

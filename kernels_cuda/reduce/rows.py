@@ -8,6 +8,7 @@ from gpurt.kernels_cuda.elementwise.epilogue import make_epilogue, storage_order
 from gpurt.kernels_cuda.elementwise.formula import Formula
 from gpurt.kernels_cuda.launch.indexer import widest_vec_size
 from gpurt.kernels_cuda.launch.launcher import TypeName
+from gpurt.kernels_cuda.launch.site import Site
 from gpurt.kernels_cuda.launch.thread_group import MAX_THREADS, WARP, ThreadGroup, power_of_two
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import Tensor
@@ -60,6 +61,7 @@ def takes_prologue(operation: Operation) -> bool:
 
 
 def row_launches(
+    site: Site,
     file: str,
     function: str,
     source: tuple[Formula, Tensor],
@@ -90,6 +92,8 @@ def row_launches(
             **variant.group.config,
             **config,
         )
-        blocks, threads = variant.group.blocks(prologue.rows), variant.group.threads
-        launches.append(Launch(kernel, blocks, threads, arguments, when=variant.when, is_alternative=bool(launches)))
+        for blocks, threads, when in variant.group.grids(prologue.rows, site.target.multiprocessors):
+            launches.append(
+                Launch(kernel, blocks, threads, arguments, when=when * variant.when, is_alternative=bool(launches))
+            )
     return launches

@@ -12,5 +12,5 @@ def softmax(site: Site) -> list[Launch]:
     out = site.output(channels_last=axis == 1 and site.prefers_channels_last())
     logarithm = site.op_type == "LogSoftmax"
     return row_launches(
-        "reduce/softmax.cu", "softmax", site.computed_input(), axis, site.formula, out, logarithm=logarithm
+        site, "reduce/softmax.cu", "softmax", site.computed_input(), axis, site.formula, out, logarithm=logarithm
     )
