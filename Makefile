@@ -86,7 +86,7 @@ gpu-experiments: $(call needs,bench)
 	$(PYTHON) -m pytest bench/test_speed.py::test_experiment --device cuda --seconds 0.5
 
 gpu-tiles: $(call needs,test)
-	$(PYTHON) -m bench.tiles build/tiles.json
+	GPURT_DEVICE_PROFILE=build/tiles.json $(PYTHON) -m gpurt tune
 
 $(VENV)/bin/pip:
 	python3 -m venv $(VENV)

@@ -62,7 +62,7 @@ def check_with_nvrtc(sources, precision, planned_for):
     usable = CAPABILITIES[1:] if precision in ("bf16", "tf32") else CAPABILITIES
     for source in dict.fromkeys(sources):
         kind = (source.function, precision, planned_for)
-        if any(f"{flag} = true" in source.definitions for flag in ("warpgroups", "packed_b")):
+        if source.function.startswith(("hopper_", "cluster_")):
             assert_compiles([source], [(9, 0)])
         elif kind in _compiled_everywhere and os.environ.get("GPURT_COMPILE_ALL") != "1":
             assert_compiles([source], [usable[zlib.crc32(source.definitions.encode()) % len(usable)]])

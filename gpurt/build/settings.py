@@ -14,6 +14,7 @@ from gpurt.device import Device
 from gpurt.device.choosing import find_device
 from gpurt.graph.facts import BFLOAT16, FLOAT16
 from gpurt.graph.quantization import is_quantized
+from gpurt.kernels_cuda.launch.device_profile import DeviceProfile, profile_for
 from gpurt.kernels_cuda.launch.site import Target
 from gpurt.support.calibration_table import Calibration
 from gpurt.support.errors import Error
@@ -46,6 +47,8 @@ class Settings:
     threads: int | None = None  # For work on the CPU.
     tensorrt: TensorRtOptions = field(default_factory=TensorRtOptions)
     verdict: self_check.Verdict | None = None  # To follow in place of that of the GPU's self-check.
+    device_profile: DeviceProfile | None = None  # To follow in place of the GPU's file.
+    surveys_tiles: bool = False
 
     @property
     def gpu(self) -> Device | None:
@@ -63,7 +66,10 @@ class Settings:
         target = self.device
         if isinstance(target, Device):
             verdict = self.verdict or self_check.verdict_on(target)
+            profile = self.device_profile or profile_for(target.name)
             target = verdict.applied_to(Target.of(target, self.precision_used))
+            paying = frozenset(path for path in target.fast_paths if path.value not in profile.slower_paths)
+            target = replace(target, fast_paths=paying, profile=profile, surveys_tiles=self.surveys_tiles)
         return replace(target, allows_tf32=self.precision_used == "tf32", fast_paths=overridden(target.fast_paths))
 
     @property

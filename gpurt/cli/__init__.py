@@ -13,6 +13,7 @@ from gpurt.cli.commands.export import export
 from gpurt.cli.commands.inspect import inspect
 from gpurt.cli.commands.run import run
 from gpurt.cli.commands.serve import serve
+from gpurt.cli.commands.tune import tune
 from gpurt.support.errors import Error
 
 __all__ = ["main"]
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # Paths and tensor names may hold square brackets.
 )
-for command in (doctor, inspect, run, compare, bench, calibrate, export, serve):
+for command in (doctor, inspect, run, compare, bench, tune, calibrate, export, serve):
     app.command()(command)
 
 

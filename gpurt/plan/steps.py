@@ -27,6 +27,16 @@ class Task:
 
 
 @dataclass(frozen=True)
+class Variant:
+    """Which of several kernels for the same work a launch is, so that `gpurt tune` can file its time."""
+
+    name: str
+    work: Any  # What the model fixes of it.
+    rows: Dim
+    output: int  # Its position among the arguments.
+
+
+@dataclass(frozen=True)
 class Launch:
     """One kernel launch. Each argument is one 8-byte word: a tensor's address, a number, or a null pointer."""
 
@@ -38,6 +48,7 @@ class Launch:
     when: Dim = 1  # So that a size can choose among kernels, all compiled at load.
     label: str = ""  # What it computes, for `explain()`.
     is_alternative: bool = False  # It does the work of an earlier launch, at other sizes.
+    variant: Variant | None = field(default=None, compare=False, repr=False)
     task: Task = field(default_factory=Task, compare=False, repr=False)
 
     @property

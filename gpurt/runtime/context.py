@@ -20,7 +20,7 @@ from gpurt.runtime.core.context import CoreContext
 from gpurt.runtime.core.memory import Arena
 from gpurt.runtime.engines import EngineBinding
 from gpurt.runtime.loaded import LoadedPlan
-from gpurt.runtime.observer import Observer, run_observed
+from gpurt.runtime.observer import Observer
 from gpurt.runtime.replay import Replay
 from gpurt.runtime.values import BlockPool, DeviceValue
 from gpurt.support import environment
@@ -77,7 +77,7 @@ class Context(CoreContext):
         key = (binder, fixed, *map(sizes.__getitem__, binder.symbols))
         binding = self.prepare(key, partial(self._bind, binder, sizes, fixed), inputs)
         if observer is not None:
-            self._off_default_streams(partial(run_observed, observer, self._device, binder, binding, sizes))
+            self._off_default_streams(partial(observer.run_binding, self._device, binder, binding, sizes))
         elif binding.graph is None and isinstance(binding, EngineBinding):
             self._run_engines(binding)
         else:

@@ -42,6 +42,23 @@ class Observer:
         with self._range([step.node]):
             return run()
 
+    def run_binding(self, device: Device, binder: Binder, binding: Binding, sizes: Sizes, stream: int) -> None:
+        """Hands `run_segment` a segment's launches and engine calls, task by task."""
+        launches = compress(binder.segment.launches, binder.runs(binder.numbers(sizes)))
+        work = [
+            (launch.task, partial(device.launch, *bound, stream))
+            for launch, bound in zip(launches, binding.launches, strict=True)
+        ]
+        if isinstance(binding, EngineBinding):
+            for call, (position, engine) in reversed(
+                list(zip(binder.segment.engine_calls, binding.engines, strict=True))
+            ):
+                work.insert(position, (call.task, partial(engine.enqueue, stream)))
+        tasks: dict[Task, list[Callable[[], None]]] = {}  # A task's launches follow one another.
+        for task, enqueue in work:
+            tasks.setdefault(task, []).append(enqueue)
+        self.run_segment(list(tasks.items()), sizes, stream)
+
     def run_segment(self, tasks: Sequence[Pending], sizes: Sizes, stream: int) -> None:
         for pending in tasks:
             self._queue(pending)
@@ -57,24 +74,6 @@ class Observer:
             return nullcontext()
         name = prefix + ", ".join(layer_names(nodes))
         return self._annotate(name.replace("\0", r"\0"), domain="gpurt")  # NVTX takes a C string.
-
-
-def run_observed(
-    observer: Observer, device: Device, binder: Binder, binding: Binding, sizes: Sizes, stream: int
-) -> None:
-    """Hands the observer a segment's launches and engine calls, task by task."""
-    launches = compress(binder.segment.launches, binder.runs(binder.numbers(sizes)))
-    work = [
-        (launch.task, partial(device.launch, *bound, stream))
-        for launch, bound in zip(launches, binding.launches, strict=True)
-    ]
-    if isinstance(binding, EngineBinding):
-        for call, (position, engine) in reversed(list(zip(binder.segment.engine_calls, binding.engines, strict=True))):
-            work.insert(position, (call.task, partial(engine.enqueue, stream)))
-    tasks: dict[Task, list[Callable[[], None]]] = {}  # A task's launches follow one another.
-    for task, enqueue in work:
-        tasks.setdefault(task, []).append(enqueue)
-    observer.run_segment(list(tasks.items()), sizes, stream)
 
 
 CURRENT: ContextVar[Observer | None] = ContextVar("observer", default=None)

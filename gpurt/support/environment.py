@@ -17,6 +17,10 @@ def caches_graphs() -> bool:
     return os.environ.get("GPURT_GRAPH_CACHE") != "0"
 
 
+def device_profile() -> Path | None:
+    return Path(named).expanduser() if (named := os.environ.get("GPURT_DEVICE_PROFILE")) else None
+
+
 def experiment_names() -> set[str]:
     return {name.strip().lower() for name in os.environ.get("GPURT_EXPERIMENTS", "").split(",")} - {""}
 

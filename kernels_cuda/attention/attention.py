@@ -2,7 +2,7 @@
 
 from gpurt.graph.dims import Dim, ceil_div, static
 from gpurt.graph.facts import BOOL, FLOATS, Operation
-from gpurt.kernels_cuda.gemm.tiles import moves_in_chunks
+from gpurt.kernels_cuda.gemm.problem import moves_in_chunks
 from gpurt.kernels_cuda.launch.launcher import kernel, launcher, needs_floats
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Argument, Launch

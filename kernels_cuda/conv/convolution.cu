@@ -1,4 +1,4 @@
-#include "gemm.cuh"
+#include "hopper_gemm.cuh"
 
 // A convolution as an implicit GEMM, with no im2col copy. M counts output pixels, N filters, and K the window's rows,
 // columns and channels. Each group of channels is one batch.
@@ -18,6 +18,7 @@ template <class Config> struct ImplicitGemm {
 
     static constexpr int phases = Config::phases_h * Config::phases_w;
 
+    __device__ __forceinline__ static constexpr u32 batches() { return Config::groups; }
     __device__ __forceinline__ i64 size_m() const { return runtime_m; }
     __device__ __forceinline__ static constexpr i64 size_n() { return phases * Config::filters; }
     __device__ __forceinline__ static constexpr int size_k() {
@@ -73,6 +74,18 @@ template <class Config> struct ImplicitGemm {
 template <class Config> __global__ void __launch_bounds__(Tiling<Config>::threads, Config::resident_blocks)
     convolution(const ImplicitGemm<Config> problem, const typename Config::Epilogue epilogue, float* partials,
                 u32* arrivals) {
-    await_turn();
     gemm<Config>(problem, epilogue, partials, arrivals);
 }
+
+#if __CUDA_ARCH__ == 900
+template <class Config> __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
+    hopper_convolution(const ImplicitGemm<Config> problem, const typename Config::Epilogue epilogue) {
+    hopper_gemm<Config>(problem, epilogue);
+}
+
+template <class Config>
+__global__ void __cluster_dims__(Config::splits, 1, 1) __launch_bounds__(Config::threads, Config::resident_blocks)
+    cluster_convolution(const ImplicitGemm<Config> problem, const typename Config::Epilogue epilogue) {
+    hopper_gemm<Config>(problem, epilogue);
+}
+#endif

@@ -17,11 +17,14 @@ from gpurt.kernels_cuda.elementwise.elementwise import copy
 from gpurt.kernels_cuda.elementwise.epilogue import GEMM_VEC_SIZE, Epilogue, make_epilogue
 from gpurt.kernels_cuda.gemm.matmul import multiply
 from gpurt.kernels_cuda.gemm.packing import pack_b, packs_b
-from gpurt.kernels_cuda.gemm.tiles import GemmProblem, chunk_elements, launch_gemm
+from gpurt.kernels_cuda.gemm.problem import GemmProblem, chunk_elements
+from gpurt.kernels_cuda.gemm.tiles import launch_gemm
 from gpurt.kernels_cuda.launch.launcher import can_pack, launcher, needs_floats
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import TO_CHANNELS_LAST, Tensor
+
+_FILE = "conv/convolution.cu"
 
 
 def _declines(operation: Operation) -> str | None:
@@ -119,12 +122,13 @@ def _launch(
     h, w = window
     k = h.kernel * w.kernel * channels
     packed = np.moveaxis(merged, 3, -1)
-    if is_packed := packs_b(site.target):
+    if is_packed := packs_b(site, x.dtype):
         packed = pack_b(packed.reshape(groups, phases * filters, k), x.dtype)
     zeros_at = packed.size if zero_point else -1
     if zero_point:
         packed = np.append(packed.astype(x.dtype), np.full(chunk_elements(x.dtype), zero_point, x.dtype))
     config = {
+        "groups": groups,
         "channels": channels,
         "filters": filters,
         "pixel_stride": _pixel_stride(x),
@@ -139,5 +143,6 @@ def _launch(
     if spread:
         cropping = [*(axis.output for axis in spread), *(axis.before % axis.stride for axis in spread)]
     arguments = (x, site.packed_weight(1, packed, x.dtype), m, *window_arguments(window), *cropping)
-    problem = GemmProblem("conv/convolution.cu", config, arguments, x.dtype, groups, m, phases * filters, k, is_packed)
+    taps = max(h.kernel * w.kernel // (h.stride * w.stride), 1)
+    problem = GemmProblem(_FILE, config, arguments, x.dtype, groups, m, phases * filters, k, is_packed, taps)
     return launch_gemm(site, problem, epilogue)

@@ -7,7 +7,7 @@ from gpurt.graph.geometry.windows import Window
 from gpurt.kernels_cuda.conv.window import window_arguments, window_config
 from gpurt.kernels_cuda.elementwise.epilogue import make_epilogue
 from gpurt.kernels_cuda.elementwise.formula import Formula
-from gpurt.kernels_cuda.gemm.tiles import chunk_elements
+from gpurt.kernels_cuda.gemm.problem import chunk_elements
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.kernels_cuda.launch.thread_group import USUAL_THREADS, WARP, block_sizes
 from gpurt.plan.steps import Launch

@@ -1,4 +1,4 @@
-#include "gemm.cuh"
+#include "hopper_gemm.cuh"
 
 // A strided batched GEMM with two batch axes. An operand broadcasts along either by a stride of 0.
 template <class Config> struct BatchedGemm {
@@ -9,9 +9,10 @@ template <class Config> struct BatchedGemm {
         i64 outer_stride, inner_stride, row_stride;
     };
     Operand a, b;
-    i64 inner_batches, runtime_m, runtime_n, runtime_k;
+    i64 outer_batches, inner_batches, runtime_m, runtime_n, runtime_k;
 
     // A size that the model fixes is in the Config. One that it leaves open is -1 there.
+    __device__ __forceinline__ u32 batches() const { return Config::is_batched ? outer_batches * inner_batches : 1; }
     __device__ __forceinline__ i64 size_m() const { return runtime_m; }
     __device__ __forceinline__ i64 size_n() const { return Config::n < 0 ? runtime_n : Config::n; }
     __device__ __forceinline__ int size_k() const { return Config::k < 0 ? runtime_k : Config::k; }
@@ -34,6 +35,18 @@ template <class Config> struct BatchedGemm {
 template <class Config> __global__ void __launch_bounds__(Tiling<Config>::threads, Config::resident_blocks)
     matmul(const BatchedGemm<Config> problem, const typename Config::Epilogue epilogue, float* partials,
            u32* arrivals) {
-    await_turn();
     gemm<Config>(problem, epilogue, partials, arrivals);
 }
+
+#if __CUDA_ARCH__ == 900
+template <class Config> __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
+    hopper_matmul(const BatchedGemm<Config> problem, const typename Config::Epilogue epilogue) {
+    hopper_gemm<Config>(problem, epilogue);
+}
+
+template <class Config>
+__global__ void __cluster_dims__(Config::splits, 1, 1) __launch_bounds__(Config::threads, Config::resident_blocks)
+    cluster_matmul(const BatchedGemm<Config> problem, const typename Config::Epilogue epilogue) {
+    hopper_gemm<Config>(problem, epilogue);
+}
+#endif

@@ -10,7 +10,8 @@ from gpurt.kernels_cuda.elementwise.elementwise import copy
 from gpurt.kernels_cuda.elementwise.epilogue import Epilogue, make_epilogue, storage_order
 from gpurt.kernels_cuda.elementwise.formula import Formula
 from gpurt.kernels_cuda.gemm.packing import pack_b, packs_b
-from gpurt.kernels_cuda.gemm.tiles import GemmProblem, chunk_elements, launch_gemm, moves_in_chunks
+from gpurt.kernels_cuda.gemm.problem import GemmProblem, chunk_elements, moves_in_chunks
+from gpurt.kernels_cuda.gemm.tiles import launch_gemm
 from gpurt.kernels_cuda.launch.launcher import launcher, needs_floats
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Launch
@@ -56,7 +57,7 @@ def multiply(
     A NumPy array must have been made from `site.packable(1)`.
     """
     if isinstance(b, np.ndarray):
-        if b.ndim == 2 and b.size and packs_b(site.target):
+        if b.ndim == 2 and b.size and packs_b(site, a.dtype):
             return _multiply_by_packed(site, a, b, epilogue)
         b = padded_rows(site, 1, b, a.dtype)
     if all(size == 1 for size in b.shape[:-2]):
@@ -70,7 +71,7 @@ def multiply(
     n = b.shape[2]
     sizes = {"n": n, "k": k, "b_stride": b.strides[2]}
     config = {name: size if isinstance(size, int) and size >= 0 else -1 for name, size in sizes.items()}
-    arguments = (a, *a.strides[:3], b, *b.strides[:3], inner, m, n, k)
+    arguments = (a, *a.strides[:3], b, *b.strides[:3], outer, inner, m, n, k)
     return launch_gemm(site, GemmProblem(_FILE, config, arguments, a.dtype, outer * inner, m, n, k), epilogue)
 
 
@@ -78,7 +79,7 @@ def _multiply_by_packed(site: Site, a: Tensor, weight: np.ndarray, epilogue: Epi
     m, n, k = product(a.shape[:-1]), len(weight), round_up(weight.shape[1], chunk_elements(a.dtype))
     a, b = _as_matrices(site, a, (1, 1), m), site.packed_weight(1, pack_b(weight[None], a.dtype), a.dtype)
     config = {"n": n, "k": static(k), "b_stride": 0}
-    arguments = (a, *a.strides[:3], b, 0, 0, 0, 1, m, n, k)
+    arguments = (a, *a.strides[:3], b, 0, 0, 0, 1, 1, m, n, k)
     return launch_gemm(site, GemmProblem(_FILE, config, arguments, a.dtype, 1, m, n, k, packed_b=True), epilogue)
 
 

@@ -5,26 +5,28 @@ That is TMA without a tensor map. A tensor map would do the same for activations
 
 import numpy as np
 
-from gpurt.kernels_cuda.gemm.tiles import chunk_elements, chunks_per_k_block, on_hopper_with
-from gpurt.kernels_cuda.launch.site import Target
+from gpurt.kernels_cuda.gemm.hopper_tiles import uses_warpgroups
+from gpurt.kernels_cuda.gemm.problem import chunk_elements
+from gpurt.kernels_cuda.launch.site import Site
 from gpurt.support.fast_paths import FastPath
 
 
-def packs_b(target: Target) -> bool:
-    return on_hopper_with(target, FastPath.BULK_COPIES)
+def packs_b(site: Site, dtype: np.dtype) -> bool:
+    """Only a constant, since the copies start before the kernel ahead has finished."""
+    has_path = FastPath.BULK_COPIES in site.target.fast_paths and uses_warpgroups(site.target, dtype.itemsize)
+    return has_path and site.constant(1) is not None
 
 
 def pack_b(weight: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """From [batches, N, K] to [batches, K blocks, N, chunks, elements], padded with zeros.
 
-    N and the chunks are in the orders of `Tiling::permuted_n` and `Tiling::swizzled`.
+    N is in the order of `permuted_n`, and the chunks have the 128-byte swizzle.
     """
     batches, n, k = weight.shape
     elements = chunk_elements(dtype)
-    chunks = chunks_per_k_block(k + -k % elements, dtype)
-    padded = np.pad(weight, [(0, 0), (0, -n % 32), (0, -k % (chunks * elements))])
-    by_k_block = padded.reshape(batches, padded.shape[1], -1, chunks, elements).swapaxes(1, 2)
+    padded = np.pad(weight.astype(dtype, copy=False), [(0, 0), (0, -n % 32), (0, -k % (8 * elements))])
+    chunks = np.ascontiguousarray(padded).view("V16")  # Moving these whole is several times as fast.
+    by_k_block = chunks.reshape(batches, padded.shape[1], -1, 8).swapaxes(1, 2)
     rows = np.arange(padded.shape[1])
     permuted_n = rows.reshape(-1, 4, 4, 2).swapaxes(1, 2).reshape(-1, 1)
-    swizzled = np.arange(chunks) ^ (rows % 8 if chunks == 8 else rows // 2 % 4)[:, None]
-    return by_k_block[:, :, permuted_n, swizzled]
+    return np.ascontiguousarray(by_k_block[:, :, permuted_n, np.arange(8) ^ rows[:, None] % 8]).view(dtype)

@@ -3,14 +3,17 @@
 // A block computes a tile of block_m x block_n. Its main loop takes one K block at a time through a multistage
 // cp.async pipeline. A `Problem` says where the rows of a and b lie and where results go.
 // Rows move in chunks of 16 bytes, so each starts on a multiple of 16 bytes, and K is a whole number of chunks.
-// With `Config::packed_b`, b is instead laid out at load as it will lie in shared memory (see packing.py).
 #pragma once
-#include "warpgroup.cuh"
 #include "epilogue.cuh"
 
 // Bytes are summed exactly. Those of b are always signed, whatever T is.
 template <int OperandBytes> struct AccumulatorOf { using Type = float; };
 template <> struct AccumulatorOf<1> { using Type = int; };
+
+// `mma` gives a thread 2 columns of each mma tile. With b's rows in this order, 4 tiles give it 8 neighbours.
+__device__ __forceinline__ int permuted_n(int position) {
+    return (position & ~31) + (position & 6) * 4 + (position >> 3 & 3) * 2 + (position & 1);
+}
 
 template <class Config> struct Tiling {
     using T = typename Config::T;
@@ -28,7 +31,6 @@ template <class Config> struct Tiling {
     static constexpr int stage_bytes = (Config::block_m + Config::block_n) * row_bytes;
     static_assert(Config::block_m % rows_per_pass == 0 && Config::block_n % rows_per_pass == 0);
     static_assert(warp_m % 16 == 0 && warp_n % 32 == 0 && (Config::chunks == 4 || Config::chunks == 8));
-    static_assert(!Config::warpgroups || (mmas_m == 1 && Config::warps_n == 1 && Config::chunks == 8));
 
     using Accumulator = typename AccumulatorOf<sizeof(T)>::Type;
     using Accumulators = Accumulator[mmas_m][mmas_n][4];  // A D fragment for each mma tile.
@@ -38,11 +40,6 @@ template <class Config> struct Tiling {
     // An XOR swizzle of the chunks within a row, so that the same chunk of 8 neighbouring rows covers all banks.
     static __device__ __forceinline__ int swizzled(int row, int chunk_index) {
         return row * row_bytes + (chunk_index ^ (Config::chunks == 8 ? row & 7 : row >> 1 & 3)) * 16;
-    }
-
-    // `mma` gives a thread 2 columns of each mma tile. With b's rows in this order, 4 tiles give it 8 neighbours.
-    static __device__ __forceinline__ int permuted_n(int position) {
-        return (position & ~31) + (position & 6) * 4 + (position >> 3 & 3) * 2 + (position & 1);
     }
 };
 
@@ -137,19 +134,17 @@ template <class Config, class Problem>
 __device__ __forceinline__ void run_epilogue(const typename Tiling<Config>::Accumulators& acc, const Problem& problem,
                                              const typename Config::Epilogue& epilogue, u32 batch, i64 m0, i64 n0) {
     using Tile = Tiling<Config>;
-    // The warp's tile goes out in pieces of 16 rows. With wgmma a piece is one vector wide, or operands would spill.
-    constexpr int pieces_n = Config::warpgroups ? Tile::mmas_n / 4 : 1, vectors = Tile::mmas_n / 4 / pieces_n;
+    constexpr int vectors = Tile::mmas_n / 4;
     const int lane = threadIdx.x % 32;
 #pragma unroll
-    for (int piece = 0; piece < Tile::mmas_m * pieces_n; ++piece) {
-        const int mi = piece / pieces_n, first = piece % pieces_n * vectors;
-        // All of a piece's loads come before its stores, so that their latencies overlap.
+    for (int mi = 0; mi < Tile::mmas_m; ++mi) {
+        // All the loads for 16 rows come before their stores, so that their latencies overlap.
         typename Config::Epilogue::Operands operands[2 * vectors];
         i64 rows[2 * vectors], columns[2 * vectors];
         bool wanted[2 * vectors];
 #pragma unroll
         for (int i = 0; i < 2 * vectors; ++i) {
-            const i64 m = m0 + mi * 16 + i / vectors * 8 + lane / 4, n = n0 + (first + i % vectors) * 32 + lane % 4 * 8;
+            const i64 m = m0 + mi * 16 + i / vectors * 8 + lane / 4, n = n0 + i % vectors * 32 + lane % 4 * 8;
             wanted[i] = m < problem.size_m() && n < problem.size_n() &&
                         problem.locate(batch, m, n, rows[i], columns[i]);
             if (wanted[i]) operands[i] = epilogue.load(rows[i], columns[i]);
@@ -158,72 +153,11 @@ __device__ __forceinline__ void run_epilogue(const typename Tiling<Config>::Accu
         for (int i = 0; i < 2 * vectors; ++i) {
             typename Tile::Output output;
 #pragma unroll
-            for (int j = 0; j < 8; ++j) output[j] = acc[mi][(first + i % vectors) * 4 + j / 2][i / vectors * 2 + j % 2];
+            for (int j = 0; j < 8; ++j) output[j] = acc[mi][i % vectors * 4 + j / 2][i / vectors * 2 + j % 2];
             if (wanted[i]) epilogue.store(rows[i], columns[i], operands[i], output);
         }
     }
 }
-
-// Loads a K block of b into a stage. Every thread copies chunks with cp.async.
-template <class Config, class Problem, bool Packed = Config::packed_b> struct LoaderB {
-    using Tile = Tiling<Config>;
-    const Problem& problem;
-    const typename Config::T* tile;
-    int last_column;
-
-    __device__ __forceinline__ LoaderB(const Problem& problem, u32 batch, i64 n0)
-        : problem(problem),
-          tile(problem.b_row(batch, n0)),
-          last_column(min(problem.size_n() - n0, (i64)Config::block_n) - 1) {}
-
-    __device__ __forceinline__ void start(unsigned char* rows, int k_block, int) const {
-        const int my_row = threadIdx.x / Config::chunks, my_chunk = threadIdx.x % Config::chunks;
-        const int k = k_block * Tile::block_k + my_chunk * Tile::chunk;
-        const bool in_k = k < problem.size_k();
-#pragma unroll
-        for (int pass = 0; pass < Tile::b_passes; ++pass) {
-            const int column = min(Tile::permuted_n(my_row + pass * Tile::rows_per_pass), last_column);
-            copy_async16(rows + Tile::swizzled(my_row, my_chunk) + pass * Tile::rows_per_pass * Tile::row_bytes,
-                         tile + column * problem.b_stride() + (in_k ? k : 0), in_k);
-        }
-    }
-
-    __device__ __forceinline__ void await(int) {}  // The copies are in one commit group with a's.
-};
-
-// For a packed b, the first thread starts one bulk copy, and an mbarrier tells when it has arrived.
-template <class Config, class Problem> struct LoaderB<Config, Problem, true> {
-    using Tile = Tiling<Config>;
-    const unsigned char* tile;
-    i64 k_block_bytes;
-    u32 tile_bytes;  // The last tile along N may be narrower. The results of its other columns are dropped.
-    u32 parity = 0;
-    u64* mbarriers;
-
-    __device__ __forceinline__ LoaderB(const Problem& problem, u32 batch, i64 n0) {
-        __shared__ u64 mbarrier_by_stage[Config::stages];
-        const i64 columns = ceil_div(problem.size_n(), 32) * 32, k_blocks = ceil_div(problem.size_k(), Tile::block_k);
-        k_block_bytes = columns * Tile::row_bytes;
-        tile = reinterpret_cast<const unsigned char*>(problem.b_row(0, 0)) + batch * k_blocks * k_block_bytes +
-               n0 * Tile::row_bytes;
-        tile_bytes = min(columns - n0, (i64)Config::block_n) * Tile::row_bytes;
-        mbarriers = mbarrier_by_stage;
-        if (threadIdx.x == 0) {
-            for (int stage = 0; stage < Config::stages; ++stage) reset_arrivals(mbarriers + stage);
-            publish_shared();
-        }
-    }
-
-    __device__ __forceinline__ void start(unsigned char* rows, int k_block, int stage) const {
-        if (threadIdx.x == 0) copy_bulk(rows, tile + k_block * k_block_bytes, tile_bytes, mbarriers + stage);
-    }
-
-    // Call it for each stage in order, after a __syncthreads.
-    __device__ __forceinline__ void await(int stage) {
-        await_bulk(mbarriers + stage, parity);
-        parity ^= stage + 1 == Config::stages;
-    }
-};
 
 // blockIdx.x counts tiles, N first, so that blocks which run together share rows of a. blockIdx.y is the split of K.
 template <class Config, class Problem>
@@ -243,9 +177,10 @@ __device__ __forceinline__ void gemm(const Problem& problem, const typename Conf
 #pragma unroll
     for (int pass = 0; pass < Tile::a_passes; ++pass)
         a_rows[pass] = problem.a_row(batch, min(m0 + my_row + pass * Tile::rows_per_pass, problem.size_m() - 1));
-    LoaderB<Config, Problem> b_rows(problem, batch, n0);
+    const T* const b_tile = problem.b_row(batch, n0);
+    const int last_column = min(problem.size_n() - n0, (i64)Config::block_n) - 1;
 
-    unsigned char* const shared = Config::warpgroups ? swizzled_shared() : dynamic_shared();
+    unsigned char* const shared = dynamic_shared();
     const auto start_loading = [&](int k_block, int stage) {
         const int k = k_block * Tile::block_k + my_chunk * Tile::chunk;
         const bool in_k = k < problem.size_k();
@@ -257,12 +192,18 @@ __device__ __forceinline__ void gemm(const Problem& problem, const typename Conf
             const T* from = problem.a_chunk(a_rows[pass], safe_k, valid);
             copy_async16(to + pass * Tile::rows_per_pass * Tile::row_bytes, from, valid);
         }
-        b_rows.start(shared + stage * Tile::stage_bytes + Config::block_m * Tile::row_bytes, k_block, stage);
+#pragma unroll
+        for (int pass = 0; pass < Tile::b_passes; ++pass) {
+            const int column = min(permuted_n(my_row + pass * Tile::rows_per_pass), last_column);
+            copy_async16(to + (Config::block_m + pass * Tile::rows_per_pass) * Tile::row_bytes,
+                         b_tile + column * problem.b_stride() + safe_k, in_k);
+        }
     };
 
     const int k_blocks = ceil_div(problem.size_k(), Tile::block_k);
     const int first = Config::split_k ? k_blocks * blockIdx.y / gridDim.y : 0;
     const int end = Config::split_k ? k_blocks * (blockIdx.y + 1) / gridDim.y : k_blocks;
+    await_turn();
 #pragma unroll
     for (int stage = 0; stage < Config::stages - 1; ++stage) {
         if (first + stage < end) start_loading(first + stage, stage);
@@ -277,26 +218,16 @@ __device__ __forceinline__ void gemm(const Problem& problem, const typename Conf
 #pragma unroll 1
     for (int k_block = first; k_block < end; ++k_block) {
         copy_async_wait<Config::stages - 2>();
-        if constexpr (Config::warpgroups) publish_shared();
         __syncthreads();  // This K block has arrived, and every warp is done with the stage to be refilled.
         const unsigned char* a = shared + stage * Tile::stage_bytes;
         const unsigned char* b = a + (Config::block_m + warp_n0) * Tile::row_bytes;
-        if constexpr (Config::warpgroups) {  // The tensor cores work while the threads find the next addresses.
-            b_rows.await(stage);
-            start_wgmma<T>(acc[0], a + warp / 4 * 64 * Tile::row_bytes, b);
-        }
         if (k_block + Config::stages - 1 < end)
             start_loading(k_block + Config::stages - 1, stage == 0 ? Config::stages - 1 : stage - 1);
         copy_async_commit();
-        if constexpr (Config::warpgroups) {
-            warpgroup_wait(acc[0]);
+        if constexpr (Config::tensor_cores) {
+            warp_mma<Config>(acc, a + warp_m0 * Tile::row_bytes, b);
         } else {
-            b_rows.await(stage);
-            if constexpr (Config::tensor_cores) {
-                warp_mma<Config>(acc, a + warp_m0 * Tile::row_bytes, b);
-            } else {
-                warp_fma<Config>(acc, a + warp_m0 * Tile::row_bytes, b);
-            }
+            warp_fma<Config>(acc, a + warp_m0 * Tile::row_bytes, b);
         }
         stage = stage + 1 == Config::stages ? 0 : stage + 1;
     }

@@ -133,12 +133,17 @@ __device__ __forceinline__ u32 shared_address(const void* shared) { return u32(_
 
 // Starts a copy of 16 aligned bytes. If not `valid`, it reads nothing and writes zeros.
 // This thread sees the data after the matching wait; other threads need a barrier after that.
+template <bool ThroughL1 = false>
 __device__ __forceinline__ void copy_async16(void* shared, const void* global, bool valid) {
 #if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                 :
-                 : "r"(shared_address(shared)), "l"(global), "r"(valid ? 16 : 0)
-                 : "memory");
+#define GPURT_COPY(level)                                                          \
+    asm volatile("cp.async." level ".shared.global [%0], [%1], 16, %2;"            \
+                 :                                                                 \
+                 : "r"(shared_address(shared)), "l"(global), "r"(valid ? 16 : 0)   \
+                 : "memory")
+    if constexpr (ThroughL1) GPURT_COPY("ca");
+    else GPURT_COPY("cg");
+#undef GPURT_COPY
 #else
     uint4 data = {};
     if (valid) data = *static_cast<const uint4*>(global);
@@ -235,34 +240,81 @@ template <class T> __device__ __forceinline__ void mma(int (&d)[4], const u32 (&
 
 // The rest is for sm_90a alone.
 
-// Bulk copies and wgmma see what this thread wrote to shared memory only after this, and other threads'
-// only after a barrier that follows it.
+// Bulk copies and wgmma see ordinary writes to shared memory only if this comes between: in the writer before a
+// barrier, or in the reader after one.
 __device__ __forceinline__ void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// An mbarrier: a word of shared memory that counts finished bulk copies. Publish it before the first.
-__device__ __forceinline__ void reset_arrivals(u64* arrivals) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" : : "r"(shared_address(arrivals)) : "memory");
+// An mbarrier is a word of shared memory. Its phase ends once `arrivals` have come, and all the bytes that it expects.
+__device__ __forceinline__ void mbarrier_init(u64* mbarrier, u32 arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" : : "r"(shared_address(mbarrier)), "r"(arrivals) : "memory");
 }
 
-// Has the TMA unit bring aligned chunks of 16 bytes. One thread calls it, once the previous copy has been awaited.
-__device__ __forceinline__ void copy_bulk(void* shared, const void* global, u32 bytes, u64* arrivals) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;\n"
-                 "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+__device__ __forceinline__ void mbarrier_arrive(u64* mbarrier) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" : : "r"(shared_address(mbarrier)) : "memory");
+}
+
+// Arrives once all the copies that this thread has started with `copy_async16` are done. It does not wait for them.
+__device__ __forceinline__ void mbarrier_arrive_after_copies(u64* mbarrier) {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" : : "r"(shared_address(mbarrier)) : "memory");
+}
+
+// It must come before the phase's last arrival.
+__device__ __forceinline__ void mbarrier_expect(u64* mbarrier, u32 bytes) {
+    asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;"
                  :
-                 : "r"(shared_address(shared)), "l"(__cvta_generic_to_global(global)), "r"(bytes),
-                   "r"(shared_address(arrivals))
+                 : "r"(shared_address(mbarrier)), "r"(bytes)
                  : "memory");
 }
 
-// Waits for the mbarrier's latest copy. `parity` is 0 for its first, 1 for its second, and so on in turn.
-__device__ __forceinline__ void await_bulk(u64* arrivals, u32 parity) {
-    u32 has_arrived;
-    do {
-        asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-                     : "=r"(has_arrived)
-                     : "r"(shared_address(arrivals)), "r"(parity)
-                     : "memory");
-    } while (!has_arrived);
+// Waits for a phase to end. `parity` is 0 for the first, 1 for the second, and so on in turn.
+// With `FromCluster`, what other blocks sent is then visible too.
+template <bool FromCluster = false> __device__ __forceinline__ void mbarrier_wait(u64* mbarrier, u32 parity) {
+#define GPURT_WAIT(scope)                                                                                         \
+    asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.acquire." scope ".shared::cta.b64 p, [%0], %1;" \
+                 " @!p bra again; }"                                                                              \
+                 :                                                                                                \
+                 : "r"(shared_address(mbarrier)), "r"(parity)                                                     \
+                 : "memory")
+    if constexpr (FromCluster) GPURT_WAIT("cluster");
+    else GPURT_WAIT("cta");
+#undef GPURT_WAIT
+}
+
+// Has the TMA unit bring aligned chunks of 16 bytes, which the mbarrier must expect.
+__device__ __forceinline__ void copy_bulk(void* shared, const void* global, u32 bytes, u64* mbarrier) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                 :
+                 : "r"(shared_address(shared)), "l"(__cvta_generic_to_global(global)), "r"(bytes),
+                   "r"(shared_address(mbarrier))
+                 : "memory");
+}
+
+// Has it bring them only as far as L2.
+__device__ __forceinline__ void prefetch_bulk(const void* global, u32 bytes) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(__cvta_generic_to_global(global)), "r"(bytes));
+}
+
+// A barrier of all the threads in a cluster of this many blocks. After it, their mbarriers may be sent to.
+template <int Blocks> __device__ __forceinline__ void sync_cluster() {
+    asm volatile("barrier.cluster.arrive.release.aligned; barrier.cluster.wait.acquire.aligned;" ::: "memory");
+}
+
+// Writes to the same place in the shared memory of the cluster's block `rank`, whose mbarrier must expect the bytes.
+__device__ __forceinline__ void send_to_block(u32 rank, void* shared, uint4 words, u64* mbarrier) {
+    asm volatile("{ .reg .u32 to, told; mapa.shared::cluster.u32 to, %1, %0; mapa.shared::cluster.u32 told, %2, %0;"
+                 " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], {%3, %4, %5, %6}, [told]; }"
+                 :
+                 : "r"(rank), "r"(shared_address(shared)), "r"(shared_address(mbarrier)), "r"(words.x), "r"(words.y),
+                   "r"(words.z), "r"(words.w)
+                 : "memory");
+}
+
+// A whole warpgroup gives registers back to its block, or waits for those that another has given.
+template <int Count> __device__ __forceinline__ void shrink_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" : : "n"(Count));
+}
+template <int Count> __device__ __forceinline__ void grow_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" : : "n"(Count));
 }
 
 // Keeps the compiler from moving its own uses of d past this point.
@@ -278,26 +330,34 @@ template <class Accumulator, int MmasN> __device__ __forceinline__ void pin_regi
 }
 
 // Four warps, from a multiple of four on, call these together: begin, any number of wgmmas, commit and wait.
-// Until the wait, d and the operands must be left alone.
-template <class Sums> __device__ __forceinline__ void warpgroup_begin(Sums& d) {
-    pin_registers(d);
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-}
+// Until the wait, the operands must be left alone, and so must d, but for further wgmmas.
+__device__ __forceinline__ void warpgroup_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ __forceinline__ void warpgroup_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-template <class Sums> __device__ __forceinline__ void warpgroup_wait(Sums& d) {
-    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-    pin_registers(d);
+// Waits for all commits but the latest `Pending`.
+template <int Pending> __device__ __forceinline__ void warpgroup_wait() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(Pending) : "memory");
 }
 
-// d (64 x 8 MmasN) += a b over 32 bytes of K, where a and b are descriptors of rows in shared memory.
-// Each warp has 16 rows, and each 8 columns are laid out as `mma`'s d. T is a 16-bit float, or a's type of byte.
+// d (64 x 8 MmasN) = a b, plus d if it `accumulates`, over 32 bytes of K. a and b are descriptors of rows in shared
+// memory. Each warp has 16 rows, and each 8 columns are laid out as `mma`'s d. T is a 16-bit float, or a's type of byte.
 template <class T, class Accumulator, int MmasN>
-__device__ __forceinline__ void warpgroup_mma(Accumulator (&d)[MmasN][4], u64 a, u64 b) {
-// The descriptors pass for outputs so that they come first, and each list of registers extends the one before.
-#define GPURT_LIST32 "%2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17"
-#define GPURT_LIST64 GPURT_LIST32 ", %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33"
-#define GPURT_LIST96 GPURT_LIST64 ", %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49"
-#define GPURT_LIST128 GPURT_LIST96 ", %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65"
+__device__ __forceinline__ void warpgroup_mma(Accumulator (&d)[MmasN][4], u64 a, u64 b, u32 accumulates) {
+// The inputs pass for outputs so that they come first, and each list of registers extends the one before.
+#define GPURT_LIST32 "%3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18"
+#define GPURT_LIST64 GPURT_LIST32 \
+    ", %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34"
+#define GPURT_LIST96 GPURT_LIST64 \
+    ", %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50"
+#define GPURT_LIST128 GPURT_LIST96 \
+    ", %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65, %66"
+#define GPURT_LIST160 GPURT_LIST128 \
+    ", %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82"
+#define GPURT_LIST192 GPURT_LIST160 \
+    ", %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98"
+#define GPURT_LIST224 GPURT_LIST192 \
+    ", %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114"
+#define GPURT_LIST256 GPURT_LIST224 \
+    ", %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127, %128, %129, %130"
 #define GPURT_FRAGMENT(kind, i) kind(d[i][0]), kind(d[i][1]), kind(d[i][2]), kind(d[i][3])
 #define GPURT_FRAGMENTS(kind, i) \
     GPURT_FRAGMENT(kind, i), GPURT_FRAGMENT(kind, i + 1), GPURT_FRAGMENT(kind, i + 2), GPURT_FRAGMENT(kind, i + 3)
@@ -305,14 +365,20 @@ __device__ __forceinline__ void warpgroup_mma(Accumulator (&d)[MmasN][4], u64 a,
 #define GPURT_SUMS64(kind) GPURT_SUMS32(kind), GPURT_FRAGMENTS(kind, 4)
 #define GPURT_SUMS96(kind) GPURT_SUMS64(kind), GPURT_FRAGMENTS(kind, 8)
 #define GPURT_SUMS128(kind) GPURT_SUMS96(kind), GPURT_FRAGMENTS(kind, 12)
-#define GPURT_WIDTH(n, form, kind, options)                                                                  \
-    if constexpr (8 * MmasN == n)                                                                           \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n form " {" GPURT_LIST##n "}, %0, %1, 1" options ";"   \
-                 : "+l"(a), "+l"(b), GPURT_SUMS##n(kind))
-#define GPURT_WGMMA(form, kind, options)                                          \
-    GPURT_WIDTH(32, form, kind, options); GPURT_WIDTH(64, form, kind, options);   \
-    GPURT_WIDTH(96, form, kind, options); GPURT_WIDTH(128, form, kind, options)
-    static_assert(MmasN % 4 == 0 && MmasN <= 16);
+#define GPURT_SUMS160(kind) GPURT_SUMS128(kind), GPURT_FRAGMENTS(kind, 16)
+#define GPURT_SUMS192(kind) GPURT_SUMS160(kind), GPURT_FRAGMENTS(kind, 20)
+#define GPURT_SUMS224(kind) GPURT_SUMS192(kind), GPURT_FRAGMENTS(kind, 24)
+#define GPURT_SUMS256(kind) GPURT_SUMS224(kind), GPURT_FRAGMENTS(kind, 28)
+#define GPURT_WIDTH(n, form, kind, options)                                                        \
+    if constexpr (8 * MmasN == n)                                                                 \
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; wgmma.mma_async.sync.aligned.m64n" #n form \
+                 " {" GPURT_LIST##n "}, %0, %1, p" options "; }"                                   \
+                 : "+l"(a), "+l"(b), "+r"(accumulates), GPURT_SUMS##n(kind))
+#define GPURT_WGMMA(...)                                                                           \
+    GPURT_WIDTH(32, __VA_ARGS__); GPURT_WIDTH(64, __VA_ARGS__); GPURT_WIDTH(96, __VA_ARGS__);      \
+    GPURT_WIDTH(128, __VA_ARGS__); GPURT_WIDTH(160, __VA_ARGS__); GPURT_WIDTH(192, __VA_ARGS__);   \
+    GPURT_WIDTH(224, __VA_ARGS__); GPURT_WIDTH(256, __VA_ARGS__)
+    static_assert(MmasN % 4 == 0 && MmasN <= 32);
     if constexpr (is_same<T, half>) {
         GPURT_WGMMA("k16.f32.f16.f16", "+f", ", 1, 1, 0, 0");  // Neither operand is negated or transposed.
     } else if constexpr (is_same<T, bfloat16>) {

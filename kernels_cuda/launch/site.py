@@ -17,6 +17,7 @@ from gpurt.graph.facts import Facts, Operation, constant, facts
 from gpurt.kernels_cuda.elementwise.elementwise import THREADS, copy
 from gpurt.kernels_cuda.elementwise.epilogue import storage_order
 from gpurt.kernels_cuda.elementwise.formula import Formula
+from gpurt.kernels_cuda.launch.device_profile import DeviceProfile
 from gpurt.kernels_cuda.launch.launcher import kernel
 from gpurt.kernels_cuda.launch.regrouping import Regrouped
 from gpurt.plan.steps import Launch, Segment
@@ -36,6 +37,8 @@ class Target:
     allows_tf32: bool = False
     fast_paths: frozenset[FastPath] = frozenset(FastPath)  # Those that the architecture lacks are dropped.
     failed_families: frozenset[str] = frozenset()  # Folders of kernels_cuda whose kernels failed the self-check.
+    profile: DeviceProfile = field(default_factory=DeviceProfile)
+    surveys_tiles: bool = False  # For `gpurt tune`: every tile that might be the best runs, one after another.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "fast_paths", frozenset(x for x in self.fast_paths if x.suits(self.capability)))

@@ -8,6 +8,7 @@
 #define __forceinline__ inline
 #define __noinline__
 #define __grid_constant__
+#define __cluster_dims__(...)  // `sync_cluster` tells the size.
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // Blocks run one at a time, so one copy serves them all.
 #define __shared__ __attribute__((used)) static

@@ -11,10 +11,12 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "fiber.h"
 #include "hopper.h"
+#include "mbarriers.h"
 #include "warp.h"
 
 extern "C" {
@@ -39,11 +41,13 @@ struct Thread {
     Fiber fiber;
     std::vector<Copy> copies;
     int groups;
+    const void* awaited;  // An mbarrier.
+    unsigned parity;
 };
 
 // Each mask has a bit for each lane.
 struct Warp {
-    unsigned alive, runnable, in_operation;
+    unsigned alive, runnable, in_operation, waiting;
     WarpOperation operation;
     Lane lanes[32];
     WgmmaQueue wgmmas;
@@ -51,7 +55,8 @@ struct Warp {
 
 Thread threads[max_threads];
 Warp warps[max_threads / 32];
-BulkCopies bulk_copies;
+Mbarriers mbarriers;
+Cluster cluster;
 Fiber host;
 char *stacks, *shared_end, *shared;
 const Entry* entry;
@@ -88,21 +93,44 @@ inline void resume(int warp) {
     if (threadIdx.x != from) switch_fiber(&threads[from].fiber, &threads[threadIdx.x].fiber);
 }
 
+// Wakes the lanes whose mbarriers have passed, and gives a warp of theirs, or -1. Copies land only for the `hurried`.
+int wake(int hurried = -1) {
+    int woken = -1;
+    for (int i = 0; i < warp_count; ++i) {
+        for (unsigned lanes = warps[i].waiting; lanes; lanes &= lanes - 1) {
+            const Thread& thread = threads[32 * i + __builtin_ctz(lanes)];
+            if (i == hurried && !mbarriers.has_passed(thread.awaited, thread.parity)) mbarriers.hurry(thread.awaited);
+            if (mbarriers.has_passed(thread.awaited, thread.parity)) warps[i].runnable |= lanes & -lanes;
+        }
+        warps[i].waiting &= ~warps[i].runnable;
+        if (warps[i].runnable && (woken < 0 || backwards)) woken = i;
+    }
+    return woken;
+}
+
 // No lane of this warp can run: complete its operation, or go on to another warp, or open the barrier.
 __attribute__((noinline)) void schedule_stalled(int index) {
     Warp& warp = warps[index];
-    if (warp.in_operation) {
+    if (warp.in_operation && !warp.waiting) {
         if (warp.in_operation != warp.alive) emulator_fail("deadlock: some lanes are at a barrier, others at a warp operation");
         warp.operation(warp.lanes, warp.alive);
         warp.runnable = warp.alive;
         warp.in_operation = 0;
         return resume(index);
     }
-    if (warp.alive && __builtin_popcount(warp.alive) != std::min<int>(32, blockDim.x - 32 * index)) {
+    if (warp.alive && !warp.waiting && __builtin_popcount(warp.alive) != std::min<int>(32, blockDim.x - 32 * index)) {
         emulator_fail("divergent barrier: part of a warp has exited");
     }
     for (const int step = backwards ? -1 : 1; index >= 0 && index < warp_count; index += step) {
         if (warps[index].runnable) return resume(index);
+    }
+    for (int hurried = -1; hurried < warp_count; ++hurried) {
+        if (hurried >= 0 && !warps[hurried].waiting) continue;
+        if (const int woken = wake(hurried); woken >= 0) return resume(woken);
+    }
+    if (std::any_of(warps, warps + warp_count, [](const Warp& each) { return each.waiting; })) {
+        if (!cluster.is_rehearsal) emulator_fail("deadlock: nothing will end the phase of an mbarrier");
+        switch_fiber(&threads[threadIdx.x].fiber, &host);
     }
     backwards = !backwards;
     barrier_result = barrier_votes;
@@ -113,7 +141,7 @@ __attribute__((noinline)) void schedule_stalled(int index) {
         if (warps[i].alive && (first < 0 || backwards)) first = i;
     }
     if (first >= 0) return resume(first);
-    if (!bulk_copies.is_idle()) emulator_fail("the block ended with a bulk copy running");
+    if (!mbarriers.is_idle()) emulator_fail("the block ended with a bulk copy running, or another that an mbarrier awaits");
     switch_fiber(&threads[threadIdx.x].fiber, &host);
 }
 
@@ -151,10 +179,11 @@ void run_block() {
     }
     for (int i = 0; i < warp_count; ++i) {
         warps[i].alive = warps[i].runnable = ~0u >> (32 - std::min(32u, blockDim.x - 32 * i));
-        warps[i].in_operation = 0;
+        warps[i].in_operation = warps[i].waiting = 0;
         warps[i].wgmmas.clear();
     }
-    bulk_copies.clear();
+    mbarriers.clear();
+    cluster.is_synchronized = false;
     publications.start_block(blockDim.x);
     barrier_line = barrier_votes = 0;
     threadIdx = {backwards ? blockDim.x - 1 : 0, 0, 0};
@@ -194,11 +223,22 @@ std::string run_grid(const Entry& kernel, uint3 grid, unsigned block, unsigned d
     for (int number : signals) sigaction(number, &handler, &previous_handlers[number]);
     running = true;
     const uint64_t blocks = uint64_t(grid.x) * grid.y * grid.z;
-    for (uint64_t i = 0; i < blocks && !fault[0]; ++i) {
-        const uint64_t at = reversed ? blocks - 1 - i : i;
-        blockIdx = {unsigned(at % grid.x), unsigned(at / grid.x % grid.y), unsigned(at / grid.x / grid.y)};
-        backwards = reversed ^ (i & 1);
-        run_block();
+    const auto run_blocks = [&](uint64_t first, uint64_t count) {
+        for (uint64_t i = first; i < first + count && !fault[0]; ++i) {
+            const uint64_t at = reversed ? blocks - 1 - i : i;
+            blockIdx = {unsigned(at % grid.x), unsigned(at / grid.x % grid.y), unsigned(at / grid.x / grid.y)};
+            backwards = reversed ^ (i & 1);
+            run_block();
+        }
+    };
+    cluster = {};
+    run_blocks(0, 1);  // If it is in a cluster, it stops as soon as it has told the size.
+    if (cluster.blocks == 1) run_blocks(1, blocks - 1);
+    for (uint64_t first = 0; cluster.blocks > 1 && first < blocks; first += cluster.blocks) {
+        cluster = {cluster.blocks, true};
+        run_blocks(first, cluster.blocks);
+        cluster.is_rehearsal = false;
+        run_blocks(first, cluster.blocks);
     }
     running = false;
     for (int number : signals) sigaction(number, &previous_handlers[number], nullptr);
@@ -281,18 +321,51 @@ unsigned emulator_shared_address(const void* address) { return static_cast<const
 
 void emulator_publish_shared() { publications.publish(threadIdx.x); }
 
-void emulator_reset_arrivals(unsigned long long* arrivals) {
-    if (!is_shared(arrivals, 8)) emulator_fail("mbarrier outside shared memory");
-    *arrivals = 0;
+void emulator_mbarrier_init(void* mbarrier, unsigned arrivals) {
+    if (!is_shared(mbarrier, 8)) emulator_fail("mbarrier outside shared memory");
+    mbarriers.init(mbarrier, arrivals);
 }
 
-void emulator_copy_bulk(void* to, const void* from, unsigned bytes, unsigned long long* arrivals) {
+void emulator_mbarrier_arrive(void* mbarrier) { mbarriers.arrive(mbarrier); }
+
+void emulator_mbarrier_expect(void* mbarrier, unsigned bytes) { mbarriers.expect(mbarrier, bytes); }
+
+void emulator_mbarrier_arrive_after_copies(void* mbarrier) {
+    Transfer transfer = {mbarrier, {}, Transfer::arrival};
+    for (const Copy& copy : threads[threadIdx.x].copies) transfer.writes.push_back({copy.to, {copy.data, copy.data + 16}});
+    threads[threadIdx.x].copies.clear();
+    mbarriers.start(std::move(transfer));
+}
+
+void emulator_mbarrier_wait(void* mbarrier, unsigned parity) {
+    if (mbarriers.has_passed(mbarrier, parity)) return;
+    threads[threadIdx.x].awaited = mbarrier, threads[threadIdx.x].parity = parity;
+    warps[threadIdx.x / 32].waiting |= 1u << threadIdx.x % 32;
+    suspend();
+}
+
+void emulator_copy_bulk(void* to, const void* from, unsigned bytes, void* mbarrier) {
     if (!is_aligned(to) || !is_aligned(from) || bytes % 16) emulator_fail("misaligned bulk copy");
     if (!is_shared(to, bytes)) emulator_fail("bulk copy target outside shared memory");
-    bulk_copies.start(to, from, bytes, arrivals);
+    const char* data = static_cast<const char*>(from);
+    mbarriers.start({mbarrier, {{to, {data, data + bytes}}}, Transfer::bytes});
+    memset(to, poison, bytes);
 }
 
-void emulator_await_bulk(unsigned long long* arrivals, unsigned parity) { bulk_copies.await(arrivals, parity); }
+void emulator_sync_cluster(unsigned blocks) {
+    if (gridDim.x % blocks || blocks > std::size(cluster.sent)) emulator_fail("the grid is not made of whole clusters");
+    if (cluster.blocks != blocks) cluster.blocks = blocks, switch_fiber(&threads[threadIdx.x].fiber, &host);
+    emulator_barrier(-1, false);
+    if (std::exchange(cluster.is_synchronized, true) || cluster.is_rehearsal) return;
+    for (Transfer& transfer : cluster.sent[blockIdx.x % blocks]) mbarriers.start(std::move(transfer));
+}
+
+void emulator_send_to_block(unsigned rank, void* to, const void* words, void* mbarrier) {
+    if (!cluster.is_synchronized || rank >= cluster.blocks) emulator_fail("a send to a block that may not be there");
+    if (!is_aligned(to) || !is_shared(to)) emulator_fail("a send is misaligned, or outside shared memory");
+    const char* data = static_cast<const char*>(words);
+    if (cluster.is_rehearsal) cluster.sent[rank].push_back({mbarrier, {{to, {data, data + 16}}}, Transfer::bytes});
+}
 
 void emulator_warpgroup_begin() {
     join([](const Lane*, unsigned alive) { wgmma_queue(alive).begin(); }, {});
@@ -306,8 +379,8 @@ void emulator_warpgroup_commit() {
     join([](const Lane*, unsigned alive) { wgmma_queue(alive).commit(); }, {});
 }
 
-void emulator_warpgroup_wait() {
-    join([](const Lane*, unsigned alive) { wgmma_queue(alive).wait(); }, {});
+void emulator_warpgroup_wait(int pending) {
+    join([](const Lane* lanes, unsigned alive) { wgmma_queue(alive).wait(*static_cast<const int*>(lanes[0].first)); }, {nullptr, &pending, nullptr});
 }
 }
 

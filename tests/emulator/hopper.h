@@ -1,4 +1,4 @@
-// What Hopper does beside its threads: bulk copies and wgmma. Each finishes as late as it may.
+// Hopper's wgmma, which finishes as late as it may.
 #pragma once
 #include <algorithm>
 #include <vector>
@@ -19,7 +19,9 @@ class Publications {
         const size_t at = static_cast<const char*>(chunk) - shared_window;
         if (at < shared_capacity) writes[at / 16] = {thread, rounds[thread]};
     }
-    void publish(int thread) { rounds[thread] = ++last_round; }
+    // Copies that an mbarrier announced are published by a reader's fence.
+    static constexpr int by_mbarrier = max_threads;
+    void publish(int thread) { rounds[thread] = rounds[by_mbarrier] = ++last_round; }
     void start_block(int threads) {
         last_round_before_block = last_round;
         for (int thread = 0; thread < threads; ++thread) publish(thread);
@@ -34,7 +36,7 @@ class Publications {
         int thread;
         uint64_t round;
     } writes[shared_capacity / 16];
-    uint64_t rounds[max_threads], last_round, last_round_before_block;
+    uint64_t rounds[max_threads + 1], last_round, last_round_before_block;
 };
 
 inline Publications publications;
@@ -42,9 +44,9 @@ inline Publications publications;
 // One warp's 16 rows of a warpgroup's wgmmas.
 class WgmmaQueue {
   public:
-    void clear() { started.clear(), committed = 0, has_begun = false; }
+    void clear() { started.clear(), commits.clear(), has_begun = false; }
     void begin() { has_begun = true; }
-    void commit() { committed = started.size(); }
+    void commit() { commits.push_back(started.size()); }
     bool is_idle() const { return started.empty(); }
 
     void start(const Lane* lanes, int warp) {
@@ -56,24 +58,30 @@ class WgmmaQueue {
             if (memcmp(lanes[i].first, &wgmma.form, sizeof wgmma.form)) emulator_fail("lanes give wgmma different descriptors");
             wgmma.sums[i] = lanes[i].result;
         }
-        wgmma.operands = read(wgmma);
+        read(wgmma, wgmma.operands);
     }
 
-    void wait() {
+    void wait(size_t pending) {
+        has_begun = false;
+        if (commits.size() <= pending) return;
+        const size_t committed = commits[commits.size() - pending - 1];
+        commits.erase(commits.begin(), commits.end() - pending);
+        for (size_t& later : commits) later -= committed;
         for (size_t i = 0; i < committed; ++i) {
-            const Operands now = read(started[i]);
-            if (memcmp(&now, &started[i].operands, sizeof now)) emulator_fail("shared memory changed under a running wgmma");
+            Operands now;
+            read(started[i], now);
+            if (memcmp(&now, &started[i].operands, 32 * (16 + started[i].form.columns))) emulator_fail("shared memory changed under a running wgmma");
             finish(started[i]);
         }
         started.erase(started.begin(), started.begin() + committed);
-        committed = 0, has_begun = false;
     }
 
   private:
     struct Operands {
-        uint32_t a[16][8], b[128][8];
+        uint32_t a[16][8], b[256][8];
     };
     struct Wgmma {
+        Wgmma() {}  // Zeroing the operands would cost as much as reading them.
         WgmmaForm form;
         int top;
         void* sums[32];
@@ -93,28 +101,31 @@ class WgmmaQueue {
         }
     }
 
-    static Operands read(const Wgmma& wgmma) {
-        Operands operands = {};
+    static void read(const Wgmma& wgmma, Operands& operands) {
         for (int row = 0; row < 16; ++row) read_row(wgmma.form.a, wgmma.top + row, operands.a[row]);
         for (int row = 0; row < wgmma.form.columns; ++row) read_row(wgmma.form.b, row, operands.b[row]);
-        return operands;
     }
 
     template <class Total, int Depth, class A, class B>
     static void accumulate(const Wgmma& wgmma, const A* a, const B* b) {
-        for (int row = 0; row < 16; ++row) {
-            for (int column = 0; column < wgmma.form.columns; ++column) {
-                Total sum = 0;
-                for (int k = 0; k < Depth; ++k) sum += a[row * Depth + k] * b[column * Depth + k];
-                static_cast<Total*>(wgmma.sums[row % 8 * 4 + column % 8 / 2])[column / 8 * 4 + row / 8 * 2 + column % 2] += sum;
+        Total by_k[Depth][16];  // So that the 16 rows vectorise.
+        for (int i = 0; i < 16 * Depth; ++i) by_k[i % Depth][i / Depth] = a[i];
+        for (int column = 0; column < wgmma.form.columns; ++column) {
+            Total sums[16] = {};
+            for (int k = 0; k < Depth; ++k) {
+                for (int row = 0; row < 16; ++row) sums[row] += by_k[k][row] * Total(b[column * Depth + k]);
+            }
+            for (int row = 0; row < 16; ++row) {
+                Total& total = static_cast<Total*>(wgmma.sums[row % 8 * 4 + column % 8 / 2])[column / 8 * 4 + row / 8 * 2 + column % 2];
+                total = wgmma.form.accumulates ? total + sums[row] : sums[row];
             }
         }
     }
 
     template <Operand operand> static void accumulate_floats(const Wgmma& wgmma) {
-        float a[16 * 16], b[128 * 16];
+        float a[16 * 16], b[256 * 16];
         widen<operand, 16 * 8>(wgmma.operands.a[0], a);
-        widen<operand, 128 * 8>(wgmma.operands.b[0], b);
+        for (int row = 0; row < wgmma.form.columns; row += 32) widen<operand, 32 * 8>(wgmma.operands.b[row], b + 16 * row);
         accumulate<float, 16>(wgmma, a, b);
     }
 
@@ -133,49 +144,8 @@ class WgmmaQueue {
     }
 
     std::vector<Wgmma> started;
-    size_t committed;
+    std::vector<size_t> commits;  // How many had been started at each.
     bool has_begun;
-};
-
-// A word of arrivals holds the count of its finished copies.
-class BulkCopies {
-  public:
-    void clear() { started.clear(); }
-    bool is_idle() const { return started.empty(); }
-
-    void start(void* to, const void* from, unsigned bytes, unsigned long long* arrivals) {
-        require_reset(arrivals);
-        if (find(arrivals) != started.end()) emulator_fail("two bulk copies share a phase of an mbarrier");
-        started.push_back({to, arrivals, std::vector<char>(bytes)});
-        memcpy(started.back().data.data(), from, bytes);
-        memset(to, 0xff, bytes);
-    }
-
-    void await(unsigned long long* arrivals, unsigned parity) {
-        require_reset(arrivals);
-        if (*arrivals % 2 != parity) return;
-        const auto copy = find(arrivals);
-        if (copy == started.end()) emulator_fail("deadlock: waiting for a bulk copy that has not been started");
-        memcpy(copy->to, copy->data.data(), copy->data.size());
-        started.erase(copy);
-        ++*arrivals;
-    }
-
-  private:
-    struct Copy {
-        void* to;
-        unsigned long long* arrivals;
-        std::vector<char> data;
-    };
-
-    static void require_reset(const unsigned long long* arrivals) {
-        if (*arrivals >> 32) emulator_fail("an mbarrier was not initialised");
-    }
-    std::vector<Copy>::iterator find(const unsigned long long* arrivals) {
-        return std::find_if(started.begin(), started.end(), [&](const Copy& each) { return each.arrivals == arrivals; });
-    }
-
-    std::vector<Copy> started;
 };
 
 }  // namespace emulator

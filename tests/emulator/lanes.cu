@@ -41,19 +41,24 @@ template <class Config> __global__ void warpgroup_lanes(typename Config::Total* 
     __shared__ u64 arrivals;
     unsigned char *a_rows = swizzled_shared(), *b_rows = a_rows + 64 * 128;
     if (threadIdx.x == 0) {
-        reset_arrivals(&arrivals);
+        mbarrier_init(&arrivals, 128);
         publish_shared();
+        mbarrier_expect(&arrivals, Config::columns * 128);
         copy_bulk(b_rows, b, Config::columns * 128, &arrivals);
     }
-    for (int chunk = threadIdx.x; chunk < 64 * 8; chunk += 128) copy_async16(a_rows + 16 * chunk, a + chunk, true);
-    copy_async_commit();
-    copy_async_wait<0>();
-    publish_shared();
     __syncthreads();
-    await_bulk(&arrivals, 0);
-    typename Config::Total sums[Config::columns / 8][4] = {};
-    start_wgmma<typename Config::T>(sums, a_rows, b_rows);
-    warpgroup_wait(sums);
+    for (int chunk = threadIdx.x; chunk < 64 * 8; chunk += 128) copy_async16(a_rows + 16 * chunk, a + chunk, true);
+    mbarrier_arrive_after_copies(&arrivals);
+    mbarrier_wait(&arrivals, 0);
+    publish_shared();
+    typename Config::Total sums[Config::columns / 8][4];
+    warpgroup_begin();
+#pragma unroll
+    for (int chunk = 0; chunk < 8; chunk += 2)
+        warpgroup_mma<typename Config::T>(sums, matrix_descriptor(a_rows) + chunk, matrix_descriptor(b_rows) + chunk, chunk);
+    warpgroup_commit();
+    warpgroup_wait<0>();
+    pin_registers(sums);
 #pragma unroll
     for (int i = 0; i < Config::columns / 2; ++i) out[threadIdx.x * Config::columns / 2 + i] = sums[i / 4][i % 4];
 }

@@ -42,7 +42,7 @@ inline void await_previous_kernel() { emulator::emulator_await_previous_kernel()
 
 inline unsigned char* dynamic_shared() { return emulator::emulator_dynamic_shared(); }
 
-inline void copy_async16(void* shared, const void* global, bool valid) {
+template <bool = false> inline void copy_async16(void* shared, const void* global, bool valid) {
     emulator::emulator_copy_async(shared, global, valid);
     if (__CUDA_ARCH__ < 800) {
         emulator::emulator_copy_commit();
@@ -74,19 +74,37 @@ inline u32 shared_address(const void* shared) { return emulator::emulator_shared
 
 inline void publish_shared() { emulator::emulator_publish_shared(); }
 
-inline void reset_arrivals(u64* arrivals) { emulator::emulator_reset_arrivals(arrivals); }
-inline void copy_bulk(void* shared, const void* global, u32 bytes, u64* arrivals) {
-    emulator::emulator_copy_bulk(shared, global, bytes, arrivals);
+inline void mbarrier_init(u64* mbarrier, u32 arrivals) { emulator::emulator_mbarrier_init(mbarrier, arrivals); }
+inline void mbarrier_arrive(u64* mbarrier) { emulator::emulator_mbarrier_arrive(mbarrier); }
+inline void mbarrier_arrive_after_copies(u64* mbarrier) { emulator::emulator_mbarrier_arrive_after_copies(mbarrier); }
+inline void mbarrier_expect(u64* mbarrier, u32 bytes) { emulator::emulator_mbarrier_expect(mbarrier, bytes); }
+template <bool = false> inline void mbarrier_wait(u64* mbarrier, u32 parity) {
+    emulator::emulator_mbarrier_wait(mbarrier, parity);
 }
-inline void await_bulk(u64* arrivals, u32 parity) { emulator::emulator_await_bulk(arrivals, parity); }
+inline void copy_bulk(void* shared, const void* global, u32 bytes, u64* mbarrier) {
+    emulator::emulator_copy_bulk(shared, global, bytes, mbarrier);
+}
+inline void prefetch_bulk(const void* global, u32 bytes) {
+    static_cast<const volatile char*>(global)[0] + static_cast<const volatile char*>(global)[bytes - 1];
+}
 
-template <class Sums> inline void warpgroup_begin(Sums&) { emulator::emulator_warpgroup_begin(); }
+template <int Blocks> inline void sync_cluster() { emulator::emulator_sync_cluster(Blocks); }
+inline void send_to_block(u32 rank, void* shared, uint4 words, u64* mbarrier) {
+    emulator::emulator_send_to_block(rank, shared, &words, mbarrier);
+}
+
+template <int> inline void shrink_registers() {}
+template <int> inline void grow_registers() {}
+template <class Sums> inline void pin_registers(Sums&) {}
+
+inline void warpgroup_begin() { emulator::emulator_warpgroup_begin(); }
 inline void warpgroup_commit() { emulator::emulator_warpgroup_commit(); }
-template <class Sums> inline void warpgroup_wait(Sums&) { emulator::emulator_warpgroup_wait(); }
+template <int Pending> inline void warpgroup_wait() { emulator::emulator_warpgroup_wait(Pending); }
 
-template <class T, class Accumulator, int MmasN> inline void warpgroup_mma(Accumulator (&d)[MmasN][4], u64 a, u64 b) {
+template <class T, class Accumulator, int MmasN>
+inline void warpgroup_mma(Accumulator (&d)[MmasN][4], u64 a, u64 b, u32 accumulates) {
     static_assert(sizeof(T) <= 2 && __CUDA_ARCH__ == 900);
     using enum emulator::Operand;
     const auto floats = is_same<T, ::half> ? half : bfloat16, bytes = is_same<T, signed char> ? int8 : uint8;
-    emulator::emulator_warpgroup_mma(d, {a, b, 8 * MmasN, sizeof(T) == 2 ? floats : bytes});
+    emulator::emulator_warpgroup_mma(d, {a, b, 8 * MmasN, sizeof(T) == 2 ? floats : bytes, accumulates});
 }

@@ -23,6 +23,7 @@ struct WgmmaForm {
     unsigned long long a, b;  // Descriptors.
     int columns;
     Operand operand;
+    unsigned long long accumulates;
 };
 
 #pragma GCC visibility push(default)
@@ -41,13 +42,18 @@ void emulator_copy_commit();
 void emulator_copy_wait(int pending);
 unsigned emulator_shared_address(const void* shared);
 void emulator_publish_shared();
-void emulator_reset_arrivals(unsigned long long* arrivals);
-void emulator_copy_bulk(void* shared, const void* global, unsigned bytes, unsigned long long* arrivals);
-void emulator_await_bulk(unsigned long long* arrivals, unsigned parity);
+void emulator_mbarrier_init(void* mbarrier, unsigned arrivals);
+void emulator_mbarrier_arrive(void* mbarrier);
+void emulator_mbarrier_arrive_after_copies(void* mbarrier);
+void emulator_mbarrier_expect(void* mbarrier, unsigned bytes);
+void emulator_mbarrier_wait(void* mbarrier, unsigned parity);
+void emulator_copy_bulk(void* shared, const void* global, unsigned bytes, void* mbarrier);
+void emulator_sync_cluster(unsigned blocks);
+void emulator_send_to_block(unsigned rank, void* shared, const void* words, void* mbarrier);
 void emulator_warpgroup_begin();
 void emulator_warpgroup_mma(void* d, WgmmaForm wgmma);
 void emulator_warpgroup_commit();
-void emulator_warpgroup_wait();
+void emulator_warpgroup_wait(int pending);
 }
 #pragma GCC visibility pop
 

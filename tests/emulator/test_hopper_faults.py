@@ -18,6 +18,8 @@ REPORTED = {
     "never_awaits": "bulk copy running",
     "overwrites_an_operand": "changed under a running wgmma",
     "skips_the_wgmma_fence": "without wgmma.fence",
+    "expects_no_bytes": "bulk copy running",
+    "leaves_one_running": "ended with a wgmma running",
     "never_waits": "ended with a wgmma running",
 }
 

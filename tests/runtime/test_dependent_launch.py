@@ -64,7 +64,9 @@ def test_every_kernel_awaits_and_none_asks_for_loads_that_ignore_the_wait():
     kernels = re.findall(r"__global__.*?^}", code, re.DOTALL | re.MULTILINE)
     assert len(kernels) == code.count("__global__") > 20
     functions = re.findall(r"^(?:template[^\n]*\s)?__device__[^(;]*?(\w+)\((.*?)^}", code, re.DOTALL | re.MULTILINE)
-    waits = {"await_turn"} | {name for name, body in functions if "await_turn()" in body}
+    waits = {"await_turn"}
+    for _ in range(2):
+        waits |= {name for name, body in functions if waits & set(re.findall(r"\w+", body))}
     assert [kernel[:200] for kernel in kernels if not waits & set(re.findall(r"\w+", kernel))] == []
     assert not re.findall(r"__restrict|__ldg|\bld\.[\w.:]*\bnc\b", code)
 

@@ -15,6 +15,7 @@ from gpurt.build.self_check.verdict import Verdict
 from gpurt.build.settings import Settings
 from gpurt.device import Device, open_device
 from gpurt.frontends import read_bytes
+from gpurt.kernels_cuda.launch.device_profile import DeviceProfile
 from gpurt.runtime.executors import Executor
 from gpurt.support.fast_paths import FastPath
 
@@ -29,7 +30,7 @@ def _load(trial: Trial, settings: Settings) -> Executor:
 
 def _load_for_gpu(trial: Trial, index: int, verdict: Verdict) -> Executor:
     gpu = Device(index)  # One of its own, since a device compiles for one model at a time.
-    return _load(trial, Settings(gpu, trial.precision, verdict=verdict))
+    return _load(trial, Settings(gpu, trial.precision, verdict=verdict, device_profile=DeviceProfile()))
 
 
 def _answer(gpu: Device, paths: Collection[str], failed_families: Collection[str], only: str | None) -> None:

@@ -41,11 +41,12 @@ class Verdict:
         for path in (each for each in FastPath if each in possible):
             objection = self.objection_to(path)
             if path not in taken:
-                is_users_choice = overrides().get(path) is False or not objection
-                lines.append(f"  {path.value} is off, because {_USERS_CHOICE if is_users_choice else objection}.")
+                why = _USERS_CHOICE if overrides().get(path) is False else objection or _SLOWER
+                lines.append(f"  {path.value} is off, because {why}.")
             elif objection:
                 lines.append(f"  GPURT_EXPERIMENTS forces {path.value} on, although {objection}.")
         return lines
 
 
 _USERS_CHOICE = "GPURT_EXPERIMENTS says so"
+_SLOWER = "`gpurt tune` measured it to be slower"

@@ -1,0 +1,1 @@
+"""Measures a GPU's choices of tile and fast path, for `gpurt tune`."""

@@ -1,0 +1,112 @@
+"""`gpurt tune`, and the device profile that it writes."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+import gpurt
+from gpurt.graph.dims import evaluate
+from gpurt.kernels_cuda.gemm.hopper_tiles import HopperTile
+from gpurt.kernels_cuda.launch.device_profile import DeviceProfile, GemmTimes, read_profile
+from gpurt.plan.report import input_sizes
+from gpurt.tools.profiling import timing
+from gpurt.tools.tuning import tiles as tile_timing
+from gpurt.tools.tuning.typical import save_typical_model
+from tests.cases.builder import Builder
+from tests.comparison import assert_all_match, reference_session
+
+
+@pytest.fixture
+def layer(tmp_path, monkeypatch, emulator):
+    monkeypatch.setattr(tile_timing, "_CHAIN", 1)
+    monkeypatch.setattr(tile_timing, "_ROUNDS", 1)
+    monkeypatch.setenv("GPURT_EXPERIMENTS", "wgmma,bulk_copies")  # So that only the other paths are tried.
+    monkeypatch.setenv("GPURT_DEVICE_PROFILE", str(tmp_path / "profile.json"))
+    g = Builder()
+    (path := tmp_path / "model.onnx").write_bytes(
+        g.model(g.MatMul(g.input("m", 64), g.weight(64, 32))).SerializeToString()
+    )
+    return path, g, tmp_path / "profile.json"
+
+
+def tile_at(model, rows):
+    sizes = input_sizes(model._plan, {"x0": (rows, 64)})
+    (name,) = (x.variant.name for x in model._plan.segments[0].launches if x.variant and evaluate(x.when, sizes))
+    return name
+
+
+def test_tuning_times_each_tile_and_later_loads_follow_the_times(layer, command):
+    path, g, file = layer
+    result = command("tune", path, "--shape", "x0=3/70x64", "--seconds", 0, "--json")
+    assert result.status == 0, result.err
+    assert len(json.loads(result.out)["milliseconds"]["without branches"]) == 2
+    profile = read_profile(file)
+    assert [each.rows for each in profile.gemms] == [3, 70]
+    shape, names = profile.gemms[1].shape, [name for name, _ in profile.gemms[1].microseconds]
+    assert len(names) > 1
+    for winner in (names[0], names[-1]):
+        times = tuple((name, 2.0 if name == winner else 3.0) for name in names)
+        DeviceProfile(profile.gpu, (), (GemmTimes(shape, 70, times),)).save(file)
+        model, feeds = gpurt.load(path, "cuda", "fp16"), g.feeds({"m": 70})
+        assert tile_at(model, 70) == tile_at(model, 100) == winner
+        assert_all_match(model.run(feeds), reference_session(path).run(None, feeds), "fp16")
+
+
+def test_a_path_that_loses_is_turned_off_and_the_variable_turns_it_on_again(layer, command, monkeypatch):
+    path, _, _ = layer
+    medians = iter([5, 5, 5.1, 4, 4.05])  # Untuned, tuned, then without each of the three paths.
+    monkeypatch.setattr(timing, "measure", lambda *_: timing.Timing(0, next(medians), 0, 0, 0, 0, 0))
+    assert "dependent_launch was slower" in command("tune", path, "--shape", "x0=3x64").out
+    explanation = gpurt.load(path, "cuda", "fp16").explain()
+    assert (
+        "dependent_launch is off, because `gpurt tune` measured" in explanation and "branches is off" not in explanation
+    )
+    monkeypatch.setenv("GPURT_EXPERIMENTS", "dependent_launch")
+    assert "is off" not in gpurt.load(path, "cuda", "fp16").explain()
+
+
+def test_a_tile_that_computes_something_else_stops_the_tuning(layer, command, monkeypatch):
+    path, _, file = layer
+    launch = HopperTile.launch
+
+    def half_of_k(tile, *arguments):
+        right = launch(tile, *arguments)
+        wrong = replace(right.kernel, definitions=right.kernel.definitions.replace("chunks = 8", "chunks = 4"))
+        return replace(right, kernel=wrong) if tile.m == 128 else right
+
+    monkeypatch.setattr(HopperTile, "launch", half_of_k)
+    result = command("tune", path, "--shape", "x0=70x64", "--seconds", 0)
+    assert result.status == 1 and "Two tiles disagree" in result.err and not file.exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        (lambda text: text[:-9], "no usable device profile"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2"),
+        (lambda text: text.replace("2.5", "-1"), "not a positive number"),
+        (lambda text: text.replace('"n": 32', '"n": "32"'), "wrong type"),
+        (lambda text: "\ufeff" + text.replace("\n", "\r\n"), None),
+        (lambda text: text.replace("a tile", "one that is gone"), None),
+    ],
+)
+def test_a_named_profile_opens_or_says_why_not(layer, change, complaint):
+    path, _, file = layer
+    entry = '"itemsize": 2, "n": 32, "k": 64, "taps": 1, "epilogue_bytes": 4, "is_fixed": true, "packed_b": true'
+    text = (
+        f'{{"format": "gpurt.device-profile", "version": 1, "gpu": "{gpurt.device.open_device(0).name}",\n'
+        f'"slower_paths": ["branches"], "gemms": [{{{entry}, "rows": 9, "us": {{"a tile": 2.5}}}}]}}\n'
+    )
+    file.write_bytes(change(text).encode())
+    if complaint is None:
+        assert "branches is off" in gpurt.load(path, "cuda", "fp16").explain()
+    else:
+        with pytest.raises(gpurt.Error, match=complaint):
+            gpurt.load(path, "cuda", "fp16")
+
+
+def test_the_typical_model_runs_and_the_cpu_is_refused(tmp_path, command):
+    path = save_typical_model(tmp_path / "typical.onnx")
+    assert gpurt.load(path, "cpu").outputs[0].shape[1:] == (14, 14, 768)
+    assert "Only a GPU" in command("tune", "--device", "cpu").err
