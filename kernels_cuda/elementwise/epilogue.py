@@ -52,6 +52,7 @@ class Epilogue:
     arguments: tuple[Argument, ...]
     rows: Dim
     stored_columns: Dim  # With the padding.
+    transposed_rows: Dim = 1  # How many rows in a row lie side by side in an operand whose columns do not.
 
     def kernel(self, file: str, function: str, generated: str = "", /, **config: ConfigValue) -> KernelSource:
         """A kernel whose `Config::Epilogue` is this one."""
@@ -175,4 +176,8 @@ def make_epilogue(
     )
     rows = product(out.shape[axis] for axis in row_axes)
     chosen_by = (each for index, lookup in lookups.items() for each in (indices[index], lookup.fault))
-    return Epilogue(source, (out, *tensors.values(), *chosen_by, *sizes), rows, stored_columns)
+    transposes = row_axes and any(
+        t.strides[row_axes[-1]] == 1 and t.strides[order[-1]] not in (0, 1) for t in tensors.values()
+    )
+    arguments = (out, *tensors.values(), *chosen_by, *sizes)
+    return Epilogue(source, arguments, rows, stored_columns, out.shape[row_axes[-1]] if transposes else 1)

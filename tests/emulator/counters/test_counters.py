@@ -97,3 +97,8 @@ def test_logits_of_an_odd_vocabulary_are_stored_in_whole_vectors(emulator, tmp_p
         each for each in accesses if each.kernel not in ("softmax", "elementwise") and each.kind == "global store"
     ]
     assert stores and sum(each.spent for each in stores) < 1.1 * 18 * 1001 * 2 / 32
+
+
+def test_a_transposition_wastes_no_sector(emulator, tmp_path):
+    accesses = count_model(emulator, lambda g: g.Transpose(g.input(2, 96, 48), perm=[0, 2, 1]), tmp_path)
+    assert sum(each.spent for each in accesses) == 2 * (2 * 96 * 48 * 4) // 32

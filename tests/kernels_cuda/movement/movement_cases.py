@@ -13,6 +13,17 @@ def views_cost_no_kernel(g):
     return g.Neg(g.Squeeze(g.Slice(x, [1], [5], [3], [2]), [0]))
 
 
+@case(
+    {"n": 2, "h": 37, "w": 70},
+    {"n": 1, "h": 64, "w": 32},
+    {"n": 3, "h": 1, "w": 1},
+    {"n": 1, "h": 5, "w": 0},
+    launches=1,
+)
+def transpose_in_tiles(g):
+    return g.Sub(g.Transpose(g.input("n", "h", "w"), perm=[0, 2, 1]), g.input("n", "w", "h"))
+
+
 @case(*SIZES)
 def reshape_after_transpose(g):
     x = g.Transpose(g.input("n", 6, "w"), perm=[0, 2, 1])
