@@ -1,10 +1,10 @@
 """The GPUs that a model can be planned for with none at hand: one for each architecture, by its data sheet."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gpurt.graph.dims import ceil_div
 from gpurt.kernels_cuda.launch.site import Target
 from gpurt.support.errors import Error
 
@@ -41,8 +41,8 @@ class Architecture:
 
     def blocks_per_multiprocessor(self, threads: int, registers: int, shared_bytes: int) -> int:
         """How many blocks of a kernel fit on a multiprocessor at once."""
-        warps = int(ceil_div(threads, _WARP))
-        warp_registers = int(ceil_div(max(registers, 1), _REGISTER_STEP)) * _REGISTER_STEP * _WARP
+        warps = math.ceil(threads / _WARP)
+        warp_registers = math.ceil(max(registers, 1) / _REGISTER_STEP) * _REGISTER_STEP * _WARP
         reserved = _RESERVED_SHARED_BYTES * (self.capability >= (8, 0))
         return min(
             self.resident_blocks,
