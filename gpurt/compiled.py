@@ -10,9 +10,8 @@ from typing import Any, overload
 import numpy as np
 import onnx_ir as ir
 
-from gpurt.build.assemble import assemble
 from gpurt.build.custom_ops import Definition, Operand
-from gpurt.build.lower import lower
+from gpurt.build.loading import build
 from gpurt.build.settings import Settings, Shapes, choose_settings
 from gpurt.device import Device, is_device_array
 from gpurt.device.choosing import find_device
@@ -166,7 +165,7 @@ class Compiled:
             value.shape = ir.Shape(sizes)
         gpu = (gpu or trace.gpu) if self._device is None else find_device(self._device)
         traced = Imported(as_model(graph, trace.graph.meta[OPSET]), DeclaredSizes.EXACT)
-        model = Model(assemble(lower(traced, replace(self._settings, device=gpu)), program.storage))
+        model = Model(build(traced, replace(self._settings, device=gpu), program.storage))
         program.models.append((pairs, model))
         return model
 

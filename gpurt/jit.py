@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gpurt.build.assemble import assemble
-from gpurt.build.lower import lower
+from gpurt.build.loading import build
 from gpurt.build.settings import choose_settings
 from gpurt.compiled import Compiled
 from gpurt.frontends import layer_file
@@ -24,7 +23,7 @@ def load(prefix: str | os.PathLike[str], device: str = "auto", precision: str = 
     path = Path(os.path.expanduser(prefix)) if isinstance(prefix, str | os.PathLike) else None
     saved = layer_file.read(path) if path is not None and layer_file.is_layer_file(path) else read_layer(prefix)
     storage = Storage()  # So that the functions share their weights.
-    functions = {name: Model(assemble(lower(each, settings), storage)) for name, each in saved.functions.items()}
+    functions = {name: Model(build(each, settings, storage)) for name, each in saved.functions.items()}
     return Layer(functions, saved.properties)
 
 

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpurt.build import self_check, storing
-from gpurt.build.assemble import assemble
-from gpurt.build.lower import lower
+from gpurt.build.loading import build
 from gpurt.build.settings import Shapes, choose_settings
 from gpurt.build.stages import Built, ModelFiles
 from gpurt.device import is_device_array
@@ -54,7 +53,7 @@ def load(
     settings = choose_settings(
         device, precision, backend, shapes, keep_fp32=keep_fp32, calibration=calibration, tensorrt=tensorrt
     )
-    return Model(assemble(lower(ModelFiles(locate(path)), settings)))
+    return Model(build(ModelFiles(locate(path)), settings))
 
 
 class Model:
@@ -101,6 +100,13 @@ class Model:
         outputs = self._run(self._signature.arrange((), inputs))
         return {spec.name: output for spec, output in zip(self._outputs, outputs, strict=True)}
 
+    def release_memory(self) -> int:
+        """Gives back the memory that calls have taken, such as for one outsize input. Returns how many bytes that was.
+
+        The weights stay, and later calls take what they need again. A call that is running keeps its own.
+        """
+        return self._executor.shrink()
+
     def explain(self) -> str:
         """Says what runs where, at which precision, and why anything is not in a kernel."""
         where = "cpu" if self._gpu is None else f"{self.device} ({self._gpu.name})"
@@ -130,7 +136,7 @@ class Model:
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         settings = replace(state["settings"], device=find_device(state["device"]))
-        Model.__init__(self, assemble(lower(storing.from_bytes(state["lowered"]), settings)))
+        Model.__init__(self, build(storing.from_bytes(state["lowered"]), settings))
 
     def _run(self, values: Sequence[Any], *, resident: bool = False) -> list[Any]:
         """`resident` is for a caller that keeps its arrays on the model's GPU: outputs stay there too."""

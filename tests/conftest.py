@@ -33,6 +33,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     os.environ.setdefault("GPURT_CACHE_DIR", str(config.rootpath / ".gpurt_cache"))
+    os.environ.setdefault("GPURT_GRAPH_CACHE", "0")  # A test that patches a launcher must not get an earlier plan.
     if config.getoption("--gpu") == "emulated":  # Before any test can load a real driver.
         with install().plugged_in():
             pass

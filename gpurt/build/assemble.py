@@ -1,23 +1,30 @@
 """From a lowered model to its plan, and to the executor that runs it."""
 
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
+from typing import TypeAlias
 
 from gpurt import trt
 from gpurt.backends import cpu, cuda
 from gpurt.backends.onnx_runtime import OnnxRuntimeExecutor
 from gpurt.build import custom_ops, self_check
 from gpurt.build.lower import beside_tensorrt
-from gpurt.build.stages import Built, Lowered
+from gpurt.build.settings import Settings
+from gpurt.build.stages import Built, Lowered, Planned
 from gpurt.device import Device
 from gpurt.graph.collector import no_full_collections
 from gpurt.kernels_cuda.launch.site import Storage
 from gpurt.plan import report
 from gpurt.plan.steps import Plan
+from gpurt.plan.symbols import Sizes
 from gpurt.runtime.executors import CpuExecutor, Executor, GpuExecutor
+from gpurt.runtime.loaded import make_binders
 from gpurt.support.errors import Error
+from gpurt.support.mapped import Spill
+
+Planner: TypeAlias = Callable[[Lowered, Storage], Planned]
 
 
 def make_plan(lowered: Lowered, storage: Storage | None = None) -> Plan:
@@ -26,41 +33,55 @@ def make_plan(lowered: Lowered, storage: Storage | None = None) -> Plan:
     return cpu.make_plan(lowered.graph) if target is None else cuda.make_plan(lowered.graph, target, storage)
 
 
+def plan_model(lowered: Lowered, storage: Storage) -> Planned:
+    """All the work of gpurt's own backend that needs no GPU, but for compiling."""
+    with closing(Spill()) as spill:  # Or the graph's weights and their packed copies would all be in memory at once.
+        plan = make_plan(lowered, replace(storage, set_aside=spill))
+    preferred = _profiled_sizes(lowered, plan, "opt")
+    return Planned(plan, make_binders(plan, preferred[0] if preferred else {}))
+
+
+def _profiled_sizes(lowered: Lowered, plan: Plan, bound: str) -> list[Sizes]:
+    profiles = lowered.settings.profiles
+    return [report.input_sizes(plan, {name: getattr(x, bound) for name, x in each.items()}) for each in profiles]
+
+
+def expected_settings(settings: Settings) -> Settings:
+    """While the GPU's self-check runs, those that will hold if it passes, as it nearly always does."""
+    gpu = settings.gpu_to_check
+    is_waiting = gpu is not None and settings.backend == "native" and not self_check.begin(gpu).done()
+    return replace(settings, verdict=self_check.Verdict()) if is_waiting else settings
+
+
 @no_full_collections()
-def assemble(lowered: Lowered, storage: Storage | None = None) -> Built:
+def assemble(lowered: Lowered, storage: Storage | None = None, planner: Planner = plan_model) -> Built:
     """Models with one `storage` hold equal weights once. NumPy stands in for a GPU that is only described."""
-    settings, gpu = lowered.settings, lowered.settings.gpu_to_check
-    if gpu is not None and settings.backend == "native" and not self_check.begin(gpu).done():
-        # The check nearly always passes, and assembling runs no kernel, so it need not wait.
-        hopeful = replace(settings, verdict=self_check.Verdict())
+    settings = lowered.settings
+    if (hopeful := expected_settings(settings)) is not settings:  # Assembling runs no kernel, so it need not wait.
         with suppress(Error):  # A path that does not compile will fail the check too.
-            built = _assemble(replace(lowered, settings=hopeful), storage)
+            built = _assemble(replace(lowered, settings=hopeful), storage, planner)
             if hopeful.target == settings.target:
                 return replace(built, settings=settings, lowered=lowered)
             del built  # Its weights make room for the next one's.
-    return _assemble(lowered, storage)
+    return _assemble(lowered, storage, planner)
 
 
-def _assemble(lowered: Lowered, storage: Storage | None) -> Built:
+def _assemble(lowered: Lowered, storage: Storage | None, planner: Planner) -> Built:
     settings, gpu = lowered.settings, lowered.settings.gpu
     built = partial(Built, settings, lowered.inputs, lowered.outputs, lowered.signature())
     if settings.backend == "onnxruntime":
         return built(OnnxRuntimeExecutor(lowered.model, gpu, settings.threads, settings.fuses), None, None)
-    if gpu is None:
-        plan = cpu.make_plan(lowered.graph)
-        return built(CpuExecutor(plan, settings.threads), lowered, plan)
     storage = storage or Storage()
-    plan = make_plan(lowered, storage)
+    if gpu is None:
+        plan = planner(lowered, storage).plan if settings.device is None else cpu.make_plan(lowered.graph)
+        return built(CpuExecutor(plan, settings.threads), lowered, plan)
     if settings.backend == "tensorrt":
+        plan = make_plan(lowered, storage)
         return built(_with_tensorrt(lowered, plan, gpu, storage), lowered, plan)
-    preferred, largest = (
-        [report.input_sizes(plan, {name: pick(x) for name, x in each.items()}) for each in settings.profiles]
-        for pick in (attrgetter("opt"), attrgetter("max"))
-    )
-    host_plan = partial(cpu.make_plan, lowered.graph)
-    return built(
-        GpuExecutor(plan, gpu, preferred[0] if preferred else {}, *largest, host_plan=host_plan), lowered, plan
-    )
+    planned = planner(lowered, storage)
+    plan, host_plan = planned.plan, partial(cpu.make_plan, lowered.graph)
+    largest = _profiled_sizes(lowered, plan, "max")
+    return built(GpuExecutor(plan, gpu, {}, *largest, host_plan=host_plan, binders=planned.binders), lowered, plan)
 
 
 def build_engines(lowered: Lowered) -> trt.BuildReport:

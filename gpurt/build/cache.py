@@ -1,96 +1,148 @@
-"""Lowered graphs on disk, so that a GPU's next load of a model skips reading and rewriting it.
+"""Finished plans on disk, so that the next load of a model neither reads it, nor rewrites it, nor plans it.
 
-An entry is found by the content of the model's file, and lists the content of every other file that was read.
+A small entry, found by the content of the model's file, lists the other files that were read with it. A plan's key
+has the content of those too, so models that differ only in their weights each keep a plan.
 """
 
-import functools
-import hashlib
-import importlib.metadata
-import importlib.resources
 import json
+import logging
 import os
-from contextlib import AbstractContextManager, suppress
+import shutil
+import stat
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
-from gpurt.build import custom_ops, storing
+from gpurt.build import custom_ops, snapshot
+from gpurt.build.digests import code_digest, file_digest, spelt_out
 from gpurt.build.settings import Settings
-from gpurt.build.stages import Lowered, ModelFiles, Stored
+from gpurt.build.stages import Lowered, ModelFiles, Planned, Stored
+from gpurt.device import compiler
 from gpurt.device.cache import DiskCache
-from gpurt.frontends.formats import FileState, file_state, noting_files
+from gpurt.frontends.formats import FileState, Format, detect, file_state, map_file, noting_files
 from gpurt.support import environment
-from gpurt.support.errors import Error
+from gpurt.support.files import replacing
+from gpurt.trt import TensorRtOptions
 
-LEAST_BYTES = 1 << 20  # A smaller model is quick anyway.
-_MOST_BYTES = 4 << 30
+LEAST_BYTES = 256 << 10  # A smaller model is quick anyway.
+MOST_BYTES = 4 << 30
+_DRAFT_SECONDS = 24 * 3600  # An older draft was left by a process that died.
+_WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH
 
 
-class GraphCache:
+class PlanCache:
     """For one load. Like the other caches, it is passed over whenever it cannot be used."""
 
     def __init__(self, files: ModelFiles, settings: Settings) -> None:
-        self._cache, self._folder = DiskCache.for_user("graphs", _MOST_BYTES), files.program.parent
-        self._files: dict[Path, FileState] = {}
-        self._program, self._key = files.program, ""
-        if not _is_cacheable(settings):
-            return
-        choices = [settings.precision_used, settings.fuses, sorted(settings.fp32_ops), sorted(settings.fp32_layers)]
-        parameters = files.parameters and os.path.abspath(files.parameters)
-        with suppress(OSError):
-            self._files[files.program] = file_state(files.program)
+        self._cache = DiskCache.for_user("graphs", MOST_BYTES)
+        self._program, self._folder = files.program.absolute(), files.program.absolute().parent
+        self._read: dict[Path, FileState] = {}
+        self._digests: dict[Path, tuple[FileState, str]] = {}
+        self._model_key = ""
+        self.obstacle = ""  # Why no plan is kept, if none is.
+        with self._trying():
+            if settings.backend != "native":
+                raise _NotCachedError("only gpurt's own backend has plans to keep")
+            if not environment.caches_graphs():
+                raise _NotCachedError("GPURT_GRAPH_CACHE is 0")
+            if (code := code_digest()) is None:
+                raise _NotCachedError("gpurt's files have changed since it was imported")
             # Paddle's parameters are found by name, so a new file may take the place of the one that was read.
-            rivals = sorted(name for name in os.listdir(self._folder) if "param" in name.lower())
-            program = [files.program.name, _digest(files.program)]
-            self._key = json.dumps([_code_version(), choices, program, parameters, rivals])
+            is_onnx = self._program.is_file() and detect(map_file(files.program)) is Format.ONNX
+            rivals = [] if is_onnx else sorted(name for name in os.listdir(self._folder) if "param" in name.lower())
+            parameters = files.parameters and str(Path(files.parameters).absolute())
+            model = [files.program.name, self._digest(self._program), parameters, rivals]
+            self._model_key = json.dumps([code, model, sorted(custom_ops.op_types())])
 
-    def find(self) -> Stored | None:
-        if not self._key or (path := self._cache.path(self._key)) is None:
+    def find(self, settings: Settings) -> tuple[Stored, Planned] | None:
+        if not self._model_key or (listed := self._cache.read(self._model_key)) is None:
             return None
-        with suppress(Error, OSError, LookupError, TypeError):
-            stored, entry = storing.read(path)
-            files = entry["files"].items()
-            if entry["key"] == self._key and all(_digest(self._folder / name) == digest for name, digest in files):
+        with suppress(OSError, TypeError, snapshot.SnapshotError):
+            key = self._plan_key(json.loads(listed), settings)
+            path = self._cache.path(key)
+            assert path is not None
+            with path.open("rb") as file:
+                if not _is_trusted(os.fstat(file.fileno())):
+                    return None
+                found_key, stored, planned = snapshot.read(file)
+            if found_key == key:
                 with suppress(OSError):
                     os.utime(path)  # Trimming goes by last use.
-                return stored
+                return stored, planned
         return None
 
     def noting_files(self) -> AbstractContextManager[None]:
-        """The model that `keep` gets must be read inside this."""
-        return noting_files(self._files)
+        """The model that `keep` gets must be read inside this, unless `find` gave it."""
+        return noting_files(self._read)
 
-    def keep(self, lowered: Lowered) -> None:
-        total = sum(state.size for state in self._files.values())
-        if not self._key or not LEAST_BYTES <= total <= _MOST_BYTES or (path := self._cache.path(self._key)) is None:
+    def refuse(self, reason: str) -> None:
+        self._model_key, self.obstacle = "", reason
+
+    def keep(self, lowered: Lowered, planned: Planned) -> None:
+        """Before its weights are uploaded."""
+        if not self._model_key:
             return
-        with suppress(Error, OSError, ValueError):
-            files = {
-                os.path.relpath(file, self._folder): _digest(file) for file in self._files if file != self._program
-            }
-            if any(file_state(file) != state for file, state in self._files.items()):
-                return  # One was written to meanwhile, so its digest may not be of what was read.
-            path.parent.mkdir(parents=True, exist_ok=True)
-            storing.write(path, lowered, {"key": self._key, "files": files})
+        with self._trying():
+            read = {path.absolute(): state for path, state in self._read.items()}
+            read = read or {path: state for path, (state, _) in self._digests.items()}
+            if not LEAST_BYTES <= sum(state.size for state in read.values()) <= MOST_BYTES:
+                raise _NotCachedError(f"its files are under {LEAST_BYTES >> 10} KiB, or over {MOST_BYTES >> 30} GiB")
+            names = sorted(self._name_of(path) for path in read if path != self._program)
+            key = self._plan_key(names, lowered.settings)
+            if any(not file_state(path) == state == self._digests[path][0] for path, state in read.items()):
+                raise _NotCachedError("one of its files was written to meanwhile")
+            if (path := self._cache.path(key)) is None:
+                raise _NotCachedError("there is no cache folder")
+            _write(path, (key, Stored(lowered.model, lowered.inputs, lowered.outputs), planned))
+            self._cache.write(self._model_key, json.dumps(names).encode())
             self._cache.trim(has_grown=True)
 
+    def _plan_key(self, names: list[str], settings: Settings) -> str:
+        # A GPU, its description and the self-check's verdict reach a plan only through the target.
+        options = replace(settings, device=None, verdict=None, threads=None, tensorrt=TensorRtOptions())
+        nvrtc = settings.device and compiler.version()
+        files = [(name, self._digest(self._folder / name)) for name in names]
+        return spelt_out([self._model_key, files, options, settings.precision_used, settings.target, nvrtc])
 
-def _is_cacheable(settings: Settings) -> bool:
-    is_for_kernels = settings.gpu is not None and settings.backend == "native" and settings.calibration is None
-    # A user's op may have been folded into the weights, and its code is in no key.
-    return is_for_kernels and not custom_ops.op_types() and environment.caches_graphs()
+    def _name_of(self, path: Path) -> str:
+        return str(path.relative_to(self._folder) if path.is_relative_to(self._folder) else path)
+
+    def _digest(self, path: Path) -> str:
+        if path not in self._digests:
+            self._digests[path] = file_state(path), file_digest(path)
+        return self._digests[path][1]
+
+    @contextmanager
+    def _trying(self) -> Iterator[None]:
+        try:
+            yield
+        except (_NotCachedError, OSError, TypeError, snapshot.SnapshotError) as error:
+            self.obstacle = str(error)
+            logging.getLogger("gpurt").debug("The plan of %s is not cached: %s.", self._program, error)
 
 
-def _digest(path: Path) -> str:
-    if not path.is_file():  # Reading a pipe would wait for ever.
-        raise FileNotFoundError(path)
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+class _NotCachedError(Exception):
+    pass
 
 
-@functools.cache
-def _code_version() -> str:
-    """Of the source itself, since an install from a checkout changes under one version number."""
-    digest = hashlib.sha256(" ".join(map(importlib.metadata.version, ("numpy", "onnx", "onnx-ir"))).encode())
-    for package in ("gpurt", "gpurt.kernels_cuda"):
-        for path in sorted(Path(str(importlib.resources.files(package))).rglob("*.py")):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
+def _is_trusted(status: os.stat_result) -> bool:
+    """A plan says what to launch and where to write, so only this user or root may have made it."""
+    return sys.platform == "win32" or (status.st_uid in (0, os.geteuid()) and not status.st_mode & _WRITABLE_BY_OTHERS)
+
+
+def _write(path: Path, entry: object) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for left in path.parent.glob(".gpurt-*"):
+        with suppress(OSError):
+            if time.time() - left.stat().st_mtime > _DRAFT_SECONDS:
+                shutil.rmtree(left)
+    path.unlink(missing_ok=True)  # Or the new file would get its permissions.
+    with replacing(path) as draft:
+        with draft.open("wb") as file:
+            snapshot.write(file, entry)
+        if (status := draft.stat()).st_size > MOST_BYTES:
+            raise _NotCachedError(f"it takes over {MOST_BYTES >> 30} GiB")
+        draft.chmod(status.st_mode & ~_WRITABLE_BY_OTHERS)

@@ -7,7 +7,6 @@ from typing import TypeAlias
 import onnx_ir as ir
 
 from gpurt.build import self_check
-from gpurt.build.cache import GraphCache
 from gpurt.build.settings import HALF_TYPES, Settings
 from gpurt.build.stages import Lowered, ModelFiles, Stored
 from gpurt.frontends import Imported, locate, read_file
@@ -36,13 +35,7 @@ def lower(source: Source, settings: Settings, after_pass: AfterPass | None = Non
         lowered = _rewrite(source, settings, after_pass)
     else:
         files = source if isinstance(source, ModelFiles) else ModelFiles(locate(source))
-        cache = GraphCache(files, settings)
-        if (stored := cache.find()) is not None:
-            lowered = _reopen(stored, settings)
-        else:
-            with cache.noting_files():
-                imported = read_file(files.program, files.parameters)
-            cache.keep(lowered := _rewrite(imported, settings, after_pass))
+        lowered = _rewrite(read_file(files.program, files.parameters), settings, after_pass)
     for profile in settings.profiles:
         lowered.signature().check_profile(profile)
     return lowered
@@ -55,12 +48,22 @@ def _rewrite(imported: Imported, settings: Settings, after_pass: AfterPass | Non
     run_passes(pipeline.PASSES, model.graph, goal, after_pass)
     if goal.consumer in pipeline.BACKENDS:
         outputs = tuple(map(inferred_spec, outputs, model.graph.outputs))
-        if settings.fp32_layers and (lost := settings.fp32_layers - {node.name for node in walk(model.graph)}):
-            say_once(
-                f"keep_fp32 names {sorted(lost)}, which were folded into other layers and take their precision. "
-                "`gpurt inspect --layers` lists the layers that remain."
-            )
+        _name_lost_layers(model.graph, settings)
     return Lowered(model, inputs, outputs, settings, goal)
+
+
+def _name_lost_layers(graph: ir.Graph, settings: Settings) -> None:
+    if settings.fp32_layers and (lost := settings.fp32_layers - {node.name for node in walk(graph)}):
+        say_once(
+            f"keep_fp32 names {sorted(lost)}, which were folded into other layers and take their precision. "
+            "`gpurt inspect --layers` lists the layers that remain."
+        )
+
+
+def resume(stored: Stored, settings: Settings) -> Lowered:
+    """For a graph from the cache of plans, which has all that the passes found, for these very settings."""
+    _name_lost_layers(stored.model.graph, settings)
+    return Lowered(stored.model, stored.inputs, stored.outputs, settings, _goal(settings, DeclaredSizes.EXACT))
 
 
 def _reopen(stored: Stored, settings: Settings) -> Lowered:

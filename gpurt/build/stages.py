@@ -1,7 +1,9 @@
 """A type for each stage of a build. Each step takes one and gives the next, so none can be skipped or repeated.
 
-ModelFiles ─ read ─▶ Imported ─ lower ─▶ Lowered ─ assemble ─▶ Built
+ModelFiles ─ read ─▶ Imported ─ lower ─▶ Lowered ─ plan ─▶ Planned ─ assemble ─▶ Built
                        Stored ─ lower ─▶ Lowered, with no rewrite
+
+The cache holds a Stored and its Planned, so a warm load only assembles.
 """
 
 from dataclasses import dataclass
@@ -10,11 +12,13 @@ from pathlib import Path
 import onnx_ir as ir
 
 from gpurt.build.settings import Settings
+from gpurt.device.source import KernelSource
 from gpurt.graph.facts import facts
 from gpurt.passes.goal import Goal
 from gpurt.plan.steps import Plan
 from gpurt.runtime.executors import Executor
 from gpurt.runtime.inputs import Signature
+from gpurt.runtime.loaded import Binders, kernels_of
 from gpurt.support.specs import Spec
 
 
@@ -51,6 +55,18 @@ class Stored:
     model: ir.Model
     inputs: tuple[Spec, ...]
     outputs: tuple[Spec, ...]
+
+
+@dataclass(frozen=True)
+class Planned:
+    """A plan, and what the runtime works out from it before it meets a GPU."""
+
+    plan: Plan
+    binders: Binders
+
+    @property
+    def kernels(self) -> list[KernelSource]:
+        return kernels_of(self.binders)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,10 @@
-"""A lowered model as a file, weights included, for the graph cache and for pickles.
+"""A lowered model as a file, weights included, for pickles.
 
 The file is a saved layer. Its property "lowered" holds what the graph alone does not say, and that record's version.
 """
 
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -19,31 +17,31 @@ VERSION = 1
 _FUNCTION = "forward"
 
 
-def write(path: Path, lowered: Lowered, properties: Mapping[str, Any]) -> None:
+def _write(path: Path, lowered: Lowered) -> None:
     inputs, outputs = (list(map(_as_json, specs)) for specs in (lowered.inputs, lowered.outputs))
     record = {"version": VERSION, "inputs": inputs, "outputs": outputs}
-    layer_file.write(path, {_FUNCTION: (lowered.graph, list(lowered.outputs))}, {**properties, "lowered": record})
+    layer_file.write(path, {_FUNCTION: (lowered.graph, list(lowered.outputs))}, {"lowered": record})
 
 
-def read(path: Path) -> tuple[Stored, dict[str, Any]]:
+def _read(path: Path) -> Stored:
     saved = layer_file.read(path)
     record = saved.properties["lowered"]
     if record["version"] != VERSION:
         raise Error("Another version of gpurt pickled this model. Load its file again, or save it with gpurt.jit.save.")
     inputs, outputs = (tuple(map(_as_spec, record[side])) for side in ("inputs", "outputs"))
-    return Stored(saved.functions[_FUNCTION].take(), inputs, outputs), saved.properties
+    return Stored(saved.functions[_FUNCTION].take(), inputs, outputs)
 
 
 def to_bytes(lowered: Lowered) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
-        write(path := Path(folder, "model"), lowered, {})
+        _write(path := Path(folder, "model"), lowered)
         return path.read_bytes()
 
 
 def from_bytes(content: bytes) -> Stored:
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "model")).write_bytes(content)
-        return read(path)[0]
+        return _read(path)
 
 
 def _as_json(spec: Spec) -> list[object]:

@@ -19,25 +19,25 @@ _FIELDS_PER_NODE = 10
 
 
 def require_few_nodes(content: bytes | memoryview, layout: Layout, label: object) -> None:
-    nodes = fields = 0
+    nodes = count = 0
     most_fields = limits.MOST_NODES * _FIELDS_PER_NODE
     pending = [("file", 0, len(content), -1)]
     while pending:
         kind, start, end, depth = pending.pop()
         limits.require_at_most(limits.MOST_NESTING, depth, "levels of nested control flow", label)
         inner_kinds = layout[kind]
-        for number, first, last in _fields(content, start, end):
+        for number, first, last in fields(content, start, end):
             inner = inner_kinds.get(number)
-            fields += 1
+            count += 1
             nodes += inner == "node"
-            if nodes > limits.MOST_NODES or fields > most_fields:
+            if nodes > limits.MOST_NODES or count > most_fields:
                 limits.require_at_most(limits.MOST_NODES, nodes, "nodes", label)
-                limits.require_at_most(most_fields, fields, "nodes, weights and declarations together", label)
+                limits.require_at_most(most_fields, count, "nodes, weights and declarations together", label)
             if inner is not None and (inner != "node" or (last - first > _SMALL_NODE and layout["node"])):
                 pending.append((inner, first, last, depth + (inner == "graph")))
 
 
-def _fields(content: bytes | memoryview, at: int, end: int) -> Iterator[tuple[int, int, int]]:
+def fields(content: bytes | memoryview, at: int, end: int) -> Iterator[tuple[int, int, int]]:
     """The number and extent of each field that has a length. Damage ends the list, and is the parser's to report."""
     try:
         while at < end:

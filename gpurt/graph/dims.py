@@ -149,6 +149,22 @@ def _apply(kind: str, arguments: tuple[Dim, ...], limits: Bounds, *, commutes: b
     return atom.dim
 
 
+def with_keys(atoms: Iterable[Atom]) -> dict[Atom, tuple[str, object] | None]:
+    """What `adopt` needs, to be stored with these atoms."""
+    with _atoms_lock:
+        keys = {atom: key for key, atom in _atoms.items()}
+    return {atom: keys.get(atom) for atom in atoms}
+
+
+def adopt(atoms: Mapping[Atom, tuple[str, object] | None]) -> None:
+    """Makes atoms that were read from a file this process's own, in the order that they had."""
+    with _atoms_lock:
+        for atom in sorted(atoms, key=lambda atom: atom.serial):
+            atom.serial = next(_serials)
+            if (key := atoms[atom]) is not None:
+                _atoms[key] = atom
+
+
 def _atom_of(dim: Dim, kind: str) -> Atom | None:
     atom = dim.atom if isinstance(dim, Expression) else None
     return atom if atom is not None and atom.kind == kind else None

@@ -80,8 +80,20 @@ def remove(node: ir.Node) -> None:
     for each in (node, *(inner for body in subgraphs(node).values() for inner in walk(body))):
         for index in range(len(each.inputs)):
             each.replace_input_with(index, None)
+        if each.op_type == "Constant":  # A node and its outputs are a cycle, which would keep the weight.
+            each.attributes.clear()
     assert node.graph is not None
     node.graph.remove(node)
+
+
+def drop_constants(graph: ir.Graph) -> None:
+    """Frees the weights of a graph that is finished with. Its nodes are in cycles, so they wait for the collector."""
+    for node in walk(graph):
+        for value in node.inputs:
+            if value is not None:
+                value.const_value = None
+        for name in [name for name, each in node.attributes.items() if each.type == ir.AttributeType.TENSOR]:
+            del node.attributes[name]
 
 
 def replace(node: ir.Node, *results: ir.Value) -> None:

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from gpurt.build.assemble import assemble
-from gpurt.build.lower import lower
+from gpurt.build.loading import build
 from gpurt.build.settings import Settings
 from gpurt.build.stages import ModelFiles
 from gpurt.device import open_device
@@ -72,7 +71,7 @@ def build_model(choices: Choices) -> tuple[Model, TableRecorder | None]:
     )
     with caching_in(choices.cache_dir or None):
         source = read() if choices.buffers is not None or choices.use_tensorrt else _files(choices)
-        return Model(assemble(lower(source, settings))), recorder
+        return Model(build(source, settings)), recorder
 
 
 def _files(choices: Choices) -> ModelFiles:

@@ -17,7 +17,7 @@ from gpurt.plan.symbols import Sizes
 from gpurt.runtime.blas_threads import blas_limited_to
 from gpurt.runtime.context import Context
 from gpurt.runtime.interpreter import Interpreter
-from gpurt.runtime.loaded import LoadedPlan
+from gpurt.runtime.loaded import Binders, LoadedPlan, make_binders
 from gpurt.runtime.outputs import owned
 from gpurt.runtime.replay import find_replay
 from gpurt.runtime.values import DeviceValue
@@ -63,11 +63,12 @@ class GpuExecutor:
         preferred: Mapping[Symbol, int],
         *largest: Sizes,
         host_plan: Callable[[], Plan] | None = None,
+        binders: Binders | None = None,
     ) -> None:
         """`host_plan` gives a plan that assumes nothing of sizes, for those that `plan` was not made for."""
         self._plan, self._device, self._host_plan = plan, device, host_plan
         self._interpreter = Interpreter(plan)
-        self.loaded = LoadedPlan(plan, device, preferred)
+        self.loaded = LoadedPlan(plan, device, make_binders(plan, preferred) if binders is None else binders)
         self._replay = find_replay(plan, self.loaded.binders)
         self._permits: queue.SimpleQueue[int] = queue.SimpleQueue()  # A Semaphore, being Python, is much slower.
         for permit in range(MOST_CONTEXTS):

@@ -1,19 +1,26 @@
 """What a plan keeps on a GPU for all its calls: kernels and weights. None of it changes after load."""
 
 from collections.abc import Mapping
+from typing import TypeAlias
 
 from gpurt.device import Device
 from gpurt.device.dependent import has_dependent_launch
+from gpurt.device.source import KernelSource
 from gpurt.graph.dims import Symbol
 from gpurt.plan.branches import find_branches, with_own_workspaces
 from gpurt.plan.steps import Plan, Segment
 from gpurt.plan.tensors import Buffer, Lifetime
 from gpurt.runtime.binding import Binder
-from gpurt.runtime.core.memory import upload_together
+from gpurt.runtime.core.memory import allocate_together
 from gpurt.support.fast_paths import FastPath
+from gpurt.support.mapped import forget_pages
+
+Binders: TypeAlias = dict[Segment, Binder]
 
 
-def _binders(plan: Plan, preferred: Mapping[Symbol, int], *, with_branches: bool) -> dict[Segment, Binder]:
+def make_binders(plan: Plan, preferred: Mapping[Symbol, int]) -> Binders:
+    """They are cached with the plan, so they hold only what `gpurt.build.snapshot` can store, and nothing of a GPU."""
+    with_branches = FastPath.BRANCHES in plan.fast_paths
     binders = {}
     workspaces: dict[tuple[Buffer, int], Buffer] = {}
     for segment in plan.segments:
@@ -23,16 +30,20 @@ def _binders(plan: Plan, preferred: Mapping[Symbol, int], *, with_branches: bool
     return binders
 
 
+def kernels_of(binders: Binders) -> list[KernelSource]:
+    return list(dict.fromkeys(launch.kernel for binder in binders.values() for launch in binder.segment.launches))
+
+
 class LoadedPlan:
-    def __init__(self, plan: Plan, device: Device, preferred: Mapping[Symbol, int]) -> None:
+    def __init__(self, plan: Plan, device: Device, binders: Binders) -> None:
         self.device = device
         self.launches_dependently = FastPath.DEPENDENT_LAUNCH in plan.fast_paths and has_dependent_launch(device)
-        self.binders = _binders(plan, preferred, with_branches=FastPath.BRANCHES in plan.fast_paths)
+        self.binders = binders
         segments = [binder.segment for binder in self.binders.values()]
         self._buffers = list(dict.fromkeys(each for binder in self.binders.values() for each in binder.lasting_buffers))
         with device.activate():
             launches = [launch for segment in segments for launch in segment.launches]
-            sources = [launch.kernel for launch in launches]
+            sources = kernels_of(binders)
             kernels = dict(zip(sources, device.load_kernels(sources), strict=True))
             for launch in launches:
                 kernels[launch.kernel].reserve_shared(launch.shared_bytes)
@@ -45,7 +56,12 @@ class LoadedPlan:
     def _upload_weights(self) -> None:
         weights = self.buffers(Lifetime.MODEL)
         waiting = {buffer: buffer.data for buffer in weights if buffer.data is not None}
-        memory, addresses = upload_together(self.device, list(waiting.values()))
+        memory, addresses = allocate_together(self.device, [data.nbytes for data in waiting.values()])
+        stream = self.device.new_stream()
+        for data, address in zip(waiting.values(), addresses, strict=True):
+            self.device.upload(address, data.ctypes.data, data.nbytes, stream.handle)
+            forget_pages(data)
+        self.device.synchronize(stream.handle)
         for buffer, address in zip(waiting, addresses, strict=True):
             buffer.data, buffer.uploaded = None, (memory, address)
         self.addresses = {buffer: buffer.uploaded[1] for buffer in weights if buffer.uploaded is not None}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -59,6 +59,7 @@ class Storage:
 
     weights: dict[bytes, Buffer] = field(default_factory=dict)
     workspaces: dict[tuple[str, int], Buffer] = field(default_factory=dict)
+    set_aside: Callable[[np.ndarray], np.ndarray] = lambda data: data  # Where a weight waits for its upload.
 
 
 @dataclass(frozen=True)
@@ -85,9 +86,9 @@ class Scope:
 
     def weight(self, array: np.ndarray) -> Tensor:
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-        buffer = self.storage.weights.setdefault(
-            hashlib.sha256(data.data).digest(), Buffer(data.nbytes, Lifetime.MODEL, data)
-        )
+        digest = hashlib.sha256(data.data).digest()
+        if (buffer := self.storage.weights.get(digest)) is None:
+            buffer = self.storage.weights[digest] = Buffer(data.nbytes, Lifetime.MODEL, self.storage.set_aside(data))
         return replace(Tensor.new(array.dtype, array.shape), buffer=buffer)
 
     def holds(self, value: ir.Value) -> bool:

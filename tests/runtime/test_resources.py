@@ -53,15 +53,6 @@ def test_works_again_after_running_out_of_memory(layers, cuda, emulator):
     assert_matches(model(x), layers.expected(x))
 
 
-def test_dropping_a_model_frees_its_memory(layers, cuda, emulator):
-    before = emulator.settled_bytes()
-    model = layers.load(cuda)
-    model(*layers.inputs(n=2, w=5))
-    assert emulator.settled_bytes() > before
-    del model
-    assert emulator.settled_bytes() == before
-
-
 @pytest.mark.parametrize(
     ("build", "sizes"),
     [

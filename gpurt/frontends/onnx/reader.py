@@ -1,5 +1,6 @@
 """Parse an ONNX file, and put it in the one shape that the rest of gpurt expects."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
@@ -8,14 +9,16 @@ from google.protobuf.message import DecodeError
 from onnx_ir.passes import common as passes
 
 from gpurt.frontends import wire
-from gpurt.frontends.formats import accessing, map_file
+from gpurt.frontends.formats import map_file
 from gpurt.frontends.naming import listing
 from gpurt.frontends.onnx import tensors
+from gpurt.frontends.onnx.bulk import without_bulk
 from gpurt.frontends.onnx.extent import require_within_limits
 from gpurt.frontends.onnx.upgrade import OLDEST_OPSET, upgrade
 from gpurt.graph.collector import no_full_collections
 from gpurt.graph.faults import reading
 from gpurt.support.errors import Error
+from gpurt.support.mapped import forget_pages
 
 _LARGEST_FILE = 2**31 - 1
 
@@ -28,11 +31,11 @@ def read_onnx(path: Path, content: bytes | None = None) -> ir.Model:
 
 
 def _read(path: Path, content: bytes | None) -> ir.Model:
-    model = _parse(path, content)
+    model, bulk = _parse(path, content)
     if content is not None and tensors.external(model):
         raise Error(f"{path}: expected all weights inside it, found some in other files. Load the model by its path.")
     _require_opset(model, path)
-    tensors.load(model, path)
+    tensors.load(model, path, bulk)
     try:
         _inline(model)
         passes.RemoveInitializersFromInputsPass()(model)
@@ -64,17 +67,17 @@ def _name_nodes(model: ir.Model) -> None:
 
 def external_locations(path: Path) -> list[str]:
     """The files that hold the model's weights, relative to its folder."""
-    return sorted({str(tensor.location) for tensor in tensors.external(_parse(path))})
+    return sorted({str(tensor.location) for tensor in tensors.external(_parse(path)[0])})
 
 
-def _parse(path: Path, content: bytes | None = None) -> ir.Model:
-    if (size := len(map_file(path) if content is None else content)) > _LARGEST_FILE:
+def _parse(path: Path, content: bytes | None = None) -> tuple[ir.Model, Mapping[str, memoryview]]:
+    whole = map_file(path) if content is None else memoryview(content)
+    if (size := len(whole)) > _LARGEST_FILE:
         raise Error(f"{path}: expected an ONNX file under 2 GiB, found {size:,} bytes. Export it with external data.")
-    if content is None:
-        with accessing(path):
-            content = path.read_bytes()  # Protobuf would copy a mapped file before it parsed it.
-    wire.require_few_nodes(content, wire.ONNX, path)
-    damaged = f"{path}: expected a whole ONNX model, found one that is cut or damaged ({len(content):,} bytes"
+    wire.require_few_nodes(whole, wire.ONNX, path)
+    content, bulk = without_bulk(whole)
+    forget_pages(whole)
+    damaged = f"{path}: expected a whole ONNX model, found one that is cut or damaged ({size:,} bytes"
     try:
         proto = onnx.ModelProto.FromString(content)
     except DecodeError as error:
@@ -88,7 +91,7 @@ def _parse(path: Path, content: bytes | None = None) -> ir.Model:
         for sparse in proto.graph.sparse_initializer:
             # onnx_ir would drop these, and leave their readers with no value.
             raise Error(f"{path}: expected dense weights, found sparse {sparse.values.name!r}. Export them dense.")
-        return ir.serde.deserialize_model(proto)
+        return ir.serde.deserialize_model(proto), bulk
     except (ir.serde.SerdeError, ValueError) as error:
         cause: BaseException = error
         while cause.__cause__:

@@ -1,8 +1,9 @@
 """Check an ONNX model's tensors against the bytes that are really there, and read those in other files."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 import onnx_ir as ir
@@ -11,6 +12,7 @@ from gpurt.frontends.confinement import stays_inside
 from gpurt.frontends.formats import LFS_POINTER, map_file, reject_foreign
 from gpurt.graph import limits
 from gpurt.support.errors import Error
+from gpurt.support.mapped import copied_out
 
 _DATA_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 
@@ -19,7 +21,8 @@ def external(model: ir.Model) -> list[ir.ExternalTensor]:
     return [tensor for tensor, _ in _tensors(model) if isinstance(tensor, ir.ExternalTensor)]
 
 
-def load(model: ir.Model, path: Path) -> None:
+def load(model: ir.Model, path: Path, bulk: Mapping[str, memoryview] = MappingProxyType({})) -> None:
+    """`bulk` has the elements that were taken out before the file was parsed."""
     files: dict[str, _DataFile] = {}
     for tensor, holder in _tensors(model):
         if tensor.dtype == ir.DataType.UNDEFINED or any(size < 0 for size in tensor.shape.numpy()):
@@ -30,6 +33,9 @@ def load(model: ir.Model, path: Path) -> None:
             if (real := os.path.realpath(file)) not in files:
                 files[real] = _DataFile(file)
             tensor = _read(tensor, files[real])
+        elif (elements := bulk.get(tensor.doc_string or "")) is not None:
+            array = copied_out(elements).view(tensor.dtype.numpy()).reshape(tensor.shape.numpy())
+            tensor = ir.Tensor(array, tensor.dtype, name=tensor.name)
         elif isinstance(tensor, ir.TensorProtoTensor):
             tensor = _decode(tensor, path)
         elif isinstance(tensor, ir.StringTensor) and len(tensor.raw) != tensor.size:

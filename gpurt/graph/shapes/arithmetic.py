@@ -58,4 +58,5 @@ def compile_dims(symbols: Sequence[Symbol], dims: Sequence[Dim]) -> Callable[...
     results = ", ".join(map(Arithmetic(names, lines), dims))
     namespace: dict[str, Callable[..., list[int]]] = {}
     exec("\n    ".join([*lines, f"return [{results}]"]), {"scaled": scaled}, namespace)
+    vars(namespace["sizes"])["recipe"] = compile_dims, (symbols, dims)  # How the cache of plans stores it.
     return namespace["sizes"]

@@ -27,6 +27,7 @@ def _normalize(graph: ir.Graph) -> None:
         del graph.initializers[name]
         if tensor.dtype != ir.DataType.STRING:
             redirect(value, new_constant(tensor.numpy(), name))
+            value.const_value = None  # Whatever still knows the old value must not keep the weight.
         else:  # Only numbers can be constants.
             source = ir.node("Constant", [], {"value": tensor}, name=name)
             graph.insert_before(graph[0], source)

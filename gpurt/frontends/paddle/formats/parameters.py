@@ -13,6 +13,7 @@ from gpurt.frontends.paddle.formats.dtypes import DTYPES
 from gpurt.frontends.paddle.formats.messages import TensorDesc
 from gpurt.frontends.paddle.formats.program import Program
 from gpurt.support.errors import Error
+from gpurt.support.mapped import copied_out
 
 Parameters = dict[str, np.ndarray]
 _REMEDY = "Use the parameters that were exported with this program, or download them again."
@@ -79,7 +80,7 @@ class _Records:
             raise self._fault("a size that memory can hold", f"shape {list(shape)}")
         data = self._take(math.prod(shape) * dtype.bitwidth // 8, "data")
         # Records are not aligned, and a copy also frees the caller to change the file or the buffer.
-        return np.frombuffer(data, dtype.numpy()).reshape(shape).copy()
+        return copied_out(data).view(dtype.numpy()).reshape(shape)
 
     def _version(self) -> None:
         if version := self._integer(4):
