@@ -11,6 +11,7 @@ from gpurt.backends.fusion import Group, find_concatenations, find_groups, make_
 from gpurt.backends.offload import Offload, dense_before_engines, engine_call
 from gpurt.backends.placement import Where, place_nodes
 from gpurt.backends.separable_blocks import Block, find_blocks
+from gpurt.backends.shortcuts import join_shortcuts
 from gpurt.graph.collector import no_full_collections
 from gpurt.graph.facts import requirements, symbols_of
 from gpurt.graph.faults import attempting
@@ -74,6 +75,7 @@ class _Planner:
         kernel_nodes = [node for node in order if places[node][0] is Where.KERNEL and node not in taken]
         groups = find_groups(kernel_nodes, idle, set(results))
         join_excitations(kernel_nodes, groups, idle, set(results), self._target)
+        join_shortcuts(kernel_nodes, groups, idle, set(results))
         on_host = {node for node, (where, _) in places.items() if where is Where.HOST}
         find_concatenations(order, groups, idle, set(results), on_host)
         fuses_blocks = FastPath.FUSED_BLOCKS in self._target.fast_paths

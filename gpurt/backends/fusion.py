@@ -11,6 +11,7 @@ from gpurt.graph.facts import FLOATS, Operation, constant, facts, symbols_of
 from gpurt.graph.quantization import INTEGER_GEMMS
 from gpurt.graph.shape_rules import QUANTIZING
 from gpurt.graph.shape_rules.reductions import reduced_axes
+from gpurt.kernels_cuda.conv import paired
 from gpurt.kernels_cuda.elementwise import expressions
 from gpurt.kernels_cuda.elementwise.elementwise import compute
 from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, Formula, Lookup, compute_type
@@ -37,14 +38,14 @@ class Group:
     feeder: "Group | None" = None  # The first GEMV of squeeze-and-excite, where the anchor is the second.
     gate: "Gate | None" = None  # The rest of squeeze-and-excite, where the chain does the scaling.
     prologue: "Group | None" = None  # The elementwise nodes that make the anchor's first input.
+    addend: "Group | None" = None  # A convolution that the chain only adds to the anchor's, so both are one GEMM.
     lookups: list[ir.Node] = field(default_factory=list)  # Gathers that only the chain reads.
     concat: ir.Node | None = None  # The result may be written straight into its slice of this node's.
 
     @property
     def nodes(self) -> list[ir.Node]:
-        before = [
-            node for group in (self.feeder, self.gate, self.prologue) if group is not None for node in group.nodes
-        ]
+        parts = (self.feeder, self.gate, self.prologue, self.addend)
+        before = [node for group in parts if group is not None for node in group.nodes]
         return [*before, *self.lookups, *([] if self.anchor is None else [self.anchor]), *self.chain]
 
     @property
@@ -194,6 +195,8 @@ def make_launches(group: Group, scope: Scope) -> list[Launch]:
         return [excitation.launch(make_site(group.feeder, scope), site)]
     if group.gate is not None:
         return _gated_launches(group.gate, site)
+    if group.addend is not None:
+        return paired.launches(site, make_site(group.addend, scope))
     if group.anchor is None:
         return [compute(site.formula, site.output(strided=True))]
     return list(all_launchers()[group.anchor.op_type].launches(site))
@@ -218,6 +221,8 @@ def _make_formula(group: Group, scope: Scope) -> Formula:
     terms: dict[ir.Value, str] = {} if group.anchor is None else {group.anchor.outputs[0]: ACCUMULATOR}
     if group.gate is not None:
         terms[group.gate.result] = ACCUMULATOR
+    if group.addend is not None:
+        terms[group.addend.result] = "(-0.0f)"  # It is in the accumulator already, and adding this changes no number.
     operands: list[Tensor | Lookup | Dim] = []
     lookups = {node.outputs[0]: indexing.as_operand(Site(node, scope)) for node in group.lookups}
     statements = []

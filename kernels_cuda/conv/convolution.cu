@@ -5,13 +5,16 @@
 //
 // A transposed convolution becomes a plain one by sub-pixel decomposition. A phase is an output pixel's offset within
 // the stride, and N counts the filters of every phase.
+//
+// The first `lead_k` terms of each sum, if any, come from the same pixel of another image (see paired.py).
 template <class Config> struct ImplicitGemm {
     using T = typename Config::T;
     struct Row {
         int pixel, y, x;  // Of the window's corner, which may lie in the padding.
-        int channel;
+        int channel, m;
     };
     const T* image;
+    const T* lead;
     const T* weights;
     i64 runtime_m, height, width, positions_h, positions_w, pad_top, pad_left;
     i64 out_height, out_width, crop_top, crop_left;  // For a transposed convolution.
@@ -22,7 +25,7 @@ template <class Config> struct ImplicitGemm {
     __device__ __forceinline__ i64 size_m() const { return runtime_m; }
     __device__ __forceinline__ static constexpr i64 size_n() { return phases * Config::filters; }
     __device__ __forceinline__ static constexpr int size_k() {
-        return Config::kernel_h * Config::kernel_w * Config::channels;
+        return Config::lead_k + Config::kernel_h * Config::kernel_w * Config::channels;
     }
     __device__ __forceinline__ static constexpr i64 b_stride() { return size_k(); }
 
@@ -37,10 +40,12 @@ template <class Config> struct ImplicitGemm {
     __device__ __forceinline__ Row a_row(u32 group, i64 m) const {
         const Position at = position(m);
         const int y = at.y * Config::stride_h - int(pad_top), x = at.x * Config::stride_w - int(pad_left);
-        return {(at.image * int(height) + y) * int(width) + x, y, x, int(group) * Config::channels};
+        return {(at.image * int(height) + y) * int(width) + x, y, x, int(group) * Config::channels, int(m)};
     }
 
     __device__ __forceinline__ const T* a_chunk(const Row& row, u32 k, bool& valid) const {
+        if (Config::lead_k > 0 && int(k) < Config::lead_k) return lead + i64(row.m) * Config::lead_stride + k;
+        k -= Config::lead_k;
         const int tap = k / Config::channels, channel = k % Config::channels;
         const int dy = tap / Config::kernel_w * Config::dilation_h;
         const int dx = tap % Config::kernel_w * Config::dilation_w;

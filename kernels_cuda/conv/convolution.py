@@ -1,5 +1,7 @@
 """Convolutions over images, plain and transposed, in channels-last layout."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from gpurt.graph.dims import Dim, round_up, static
@@ -25,6 +27,14 @@ from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import TO_CHANNELS_LAST, Tensor
 
 _FILE = "conv/convolution.cu"
+
+
+@dataclass(frozen=True)
+class Lead:
+    """A pointwise convolution whose terms come first in each sum."""
+
+    x: Tensor
+    weight: np.ndarray  # [filters, channels]
 
 
 def _declines(operation: Operation) -> str | None:
@@ -57,7 +67,7 @@ def convolve(site: Site, x: Tensor, weight: np.ndarray, epilogue: Epilogue, zero
         k = round_up(weight.shape[1], chunk_elements(x.dtype))
         return multiply(site, x.view((epilogue.rows, k), (_pixel_stride(x), 1)), weight[:, :, 0, 0], epilogue)
     by_group = weight.reshape(groups, 1, -1, *weight.shape[1:])
-    return _launch(site, x, by_group, window, epilogue, zero_point=zero_point)
+    return implicit_gemm(site, x, by_group, window, epilogue, zero_point=zero_point)
 
 
 def _pixel_stride(x: Tensor) -> int:
@@ -91,7 +101,7 @@ def _transposed(site: Site, x: Tensor, weight: np.ndarray, window: list[Window],
     for axis, count in zip(window, taps, strict=True):
         first, last = axis.before // axis.stride, (axis.before + axis.output - 1) // axis.stride
         plain.append(Window(axis.size, count, 1, 1, count - 1 - first, 0, last - first + 1))
-    return _launch(site, x, flipped, plain, epilogue, window)
+    return implicit_gemm(site, x, flipped, plain, epilogue, window)
 
 
 def _merge_groups(weight: np.ndarray, chunk: int) -> np.ndarray:
@@ -107,7 +117,7 @@ def _merge_groups(weight: np.ndarray, chunk: int) -> np.ndarray:
     return merged
 
 
-def _launch(
+def implicit_gemm(
     site: Site,
     x: Tensor,
     weight: np.ndarray,
@@ -115,15 +125,19 @@ def _launch(
     epilogue: Epilogue,
     spread: list[Window] | None = None,
     zero_point: int = 0,
+    lead: Lead | None = None,
 ) -> list[Launch]:
     """`weight` is [groups, phases, filters, channels, height, width]. `spread` is a ConvTranspose's window."""
     merged = _merge_groups(weight, chunk_elements(x.dtype))
     groups, phases, filters, channels, *_ = merged.shape
     h, w = window
-    k = h.kernel * w.kernel * channels
-    packed = np.moveaxis(merged, 3, -1)
+    packed, lead_k = np.moveaxis(merged, 3, -1).reshape(groups, phases * filters, -1), 0
+    if lead is not None:
+        leading = _merge_groups(lead.weight[None, None], chunk_elements(x.dtype))[0]
+        packed, lead_k = np.concatenate([leading, packed], axis=2), leading.shape[2]
+    k = packed.shape[2]
     if is_packed := packs_b(site, x.dtype):
-        packed = pack_b(packed.reshape(groups, phases * filters, k), x.dtype)
+        packed = pack_b(packed, x.dtype)
     zeros_at = packed.size if zero_point else -1
     if zero_point:
         packed = np.append(packed.astype(x.dtype), np.full(chunk_elements(x.dtype), zero_point, x.dtype))
@@ -132,6 +146,8 @@ def _launch(
         "channels": channels,
         "filters": filters,
         "pixel_stride": _pixel_stride(x),
+        "lead_k": lead_k,
+        "lead_stride": _pixel_stride(lead.x) if lead else 0,
         "zeros_at": zeros_at,
         **window_config(window),
         "is_transposed": spread is not None,
@@ -142,7 +158,14 @@ def _launch(
     cropping: list[Dim] = [0] * 4
     if spread:
         cropping = [*(axis.output for axis in spread), *(axis.before % axis.stride for axis in spread)]
-    arguments = (x, site.packed_weight(1, packed, x.dtype), m, *window_arguments(window), *cropping)
+    arguments = (
+        x,
+        lead.x if lead else None,
+        site.packed_weight(1, packed, x.dtype),
+        m,
+        *window_arguments(window),
+        *cropping,
+    )
     taps = max(h.kernel * w.kernel // (h.stride * w.stride), 1)
     problem = GemmProblem(_FILE, config, arguments, x.dtype, groups, m, phases * filters, k, is_packed, taps)
     return launch_gemm(site, problem, epilogue)

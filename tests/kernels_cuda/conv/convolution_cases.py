@@ -109,3 +109,30 @@ def reading_a_shape_does_not_stop_fusion(g):
 def pooling_window_overhangs_a_small_image(g):
     x = conv(g, g.input(2, 3, "h", "w"), 3, 8, (1, 1))
     return g.MaxPool(x, kernel_shape=[2, 3], strides=[2, 2]), g.AveragePool(x, kernel_shape=[2, 3], strides=[2, 2])
+
+
+@case(*SIZES, precisions=("fp16", "fp32"), launches=3)
+def last_layer_and_its_projection(g):
+    x = g.input("n", 20, "h", "w")
+    inner = g.Relu(conv(g, x, 20, 10, (3, 3), strides=[2, 2], pads=[1] * 4))
+    return g.Relu(g.Add(conv(g, inner, 10, 44, (1, 1)), conv(g, x, 20, 44, (1, 1), strides=[2, 2])))
+
+
+@case(*SIZES, precisions=("fp16",), launches=2)
+def window_and_pixel_of_one_image(g):
+    x = g.input("n", 72, "h", "w")
+    return g.Add(g.Conv(x, g.weight(16, 72, 1, 1)), conv(g, x, 72, 16, (3, 3), pads=[1] * 4))
+
+
+@case(*SIZES, precisions=("fp16",), launches=3)
+def activated_before_the_sum(g):
+    x = g.input("n", 16, "h", "w")
+    first, second = conv(g, x, 16, 8, (1, 1)), conv(g, x, 16, 8, (3, 3), pads=[1] * 4)
+    return g.Add(g.Relu(first), second)
+
+
+@case(LARGE, precisions=("fp16",), gpu=SMALL)
+def separable_block_with_a_projection(g):
+    x = g.input("n", 16, "h", "w")
+    filtered = g.Relu(conv(g, g.Relu(conv(g, x, 16, 64, (1, 1))), 64, 64, (3, 3), group=64, pads=[1] * 4))
+    return g.Add(conv(g, x, 16, 24, (1, 1)), conv(g, filtered, 64, 24, (1, 1)))
