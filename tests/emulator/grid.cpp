@@ -64,6 +64,7 @@ const char* arguments;
 unsigned shared_bytes;
 int warp_count, barrier_line, barrier_votes, barrier_result;
 bool backwards;
+uint64_t blocks_started;
 char fault[400];
 struct sigaction previous_handlers[NSIG];
 thread_local bool running;
@@ -169,6 +170,7 @@ inline void join(WarpOperation operation, const Lane& operands) {
 }
 
 void run_block() {
+    ++blocks_started;
     memset(entry->static_shared, poison, entry->static_shared_end - entry->static_shared);
     memset(shared, poison, shared_bytes);
     for (unsigned i = 0; i < blockDim.x; ++i) {
@@ -316,6 +318,8 @@ void emulator_copy_wait(int pending) {
     }
     thread.copies.erase(thread.copies.begin(), copy);
 }
+
+unsigned long emulator_block_serial() { return cluster.is_rehearsal ? 0 : blocks_started; }
 
 unsigned emulator_shared_address(const void* address) { return static_cast<const char*>(address) - shared_window; }
 

@@ -84,7 +84,7 @@ template <bool = false> inline void mbarrier_wait(u64* mbarrier, u32 parity) {
 inline void copy_bulk(void* shared, const void* global, u32 bytes, u64* mbarrier) {
     emulator::emulator_copy_bulk(shared, global, bytes, mbarrier);
 }
-inline void prefetch_bulk(const void* global, u32 bytes) {
+[[gnu::no_sanitize_thread]] inline void prefetch_bulk(const void* global, u32 bytes) {
     static_cast<const volatile char*>(global)[0] + static_cast<const volatile char*>(global)[bytes - 1];
 }
 

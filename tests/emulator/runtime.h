@@ -41,6 +41,7 @@ void emulator_copy_async(void* shared, const void* global, bool valid);
 void emulator_copy_commit();
 void emulator_copy_wait(int pending);
 unsigned emulator_shared_address(const void* shared);
+unsigned long emulator_block_serial();  // Different for each run of a block, but 0 in a cluster's rehearsal.
 void emulator_publish_shared();
 void emulator_mbarrier_init(void* mbarrier, unsigned arrivals);
 void emulator_mbarrier_arrive(void* mbarrier);

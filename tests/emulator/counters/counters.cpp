@@ -56,7 +56,7 @@ std::unordered_map<const emulator::Entry*, Place*> roots;
 std::vector<Frame> frames[1024];
 Warp warps[32];
 const emulator::Entry* entry;
-uintptr_t image, arguments, shared_window;
+uintptr_t image, arguments, shared_window, block_serial;
 
 uint64_t mix(uint64_t hash, uint64_t value) {
     hash = (hash ^ value) * 0x9e3779b97f4a7c15;
@@ -177,6 +177,10 @@ void counters_copy(void* to, const void* from, size_t bytes) {
 }
 
 void counters_begin_thread(const emulator::Entry* kernel, const char* start, const char* words) {
+    if (block_serial != emulator::emulator_block_serial()) {  // The last may have been cut short.
+        block_serial = emulator::emulator_block_serial();
+        for (Warp& warp : warps) warp.requests.clear(), warp.ended = 0;
+    }
     entry = kernel, image = reinterpret_cast<uintptr_t>(start), arguments = reinterpret_cast<uintptr_t>(words);
     const unsigned char* shared = emulator::emulator_dynamic_shared();
     shared_window = reinterpret_cast<uintptr_t>(shared) - emulator::emulator_shared_address(shared);
@@ -188,7 +192,7 @@ void counters_begin_thread(const emulator::Entry* kernel, const char* start, con
 void counters_end_thread() {
     frames[threadIdx.x].clear();
     Warp& warp = warps[threadIdx.x / 32];
-    if (++warp.ended < std::min(32u, blockDim.x - threadIdx.x / 32 * 32)) return;
+    if (!block_serial || ++warp.ended < std::min(32u, blockDim.x - threadIdx.x / 32 * 32)) return;
     for (const auto& [key, request] : warp.requests) {
         ++request.place->requests;
         request.place->kind < global_load ? count_wavefronts(request) : count_sectors(request);
@@ -211,7 +215,6 @@ void counters_copy_async(const void* shared, const void* global, bool valid) {
 void counters_reset() {
     places.clear(), roots.clear();
     for (auto& each : frames) each.clear();
-    for (Warp& warp : warps) warp = {};
 }
 
 // A line for each access, with tabs between its fields. The last has the offsets of its code and of the calls to it.

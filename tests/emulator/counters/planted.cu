@@ -32,3 +32,8 @@ template <class Config> __global__ void skips_iterations(float* out) {
         if (threadIdx.x / 8 != row) out[row * 32 + threadIdx.x % 8] = 1;
     }
 }
+
+template <class Config> __global__ void writes_in_a_cluster(float* out) {
+    out[blockIdx.x * 32 + threadIdx.x] = 1;
+    sync_cluster<2>();
+}

@@ -81,8 +81,9 @@ def test_main_loops_have_no_bank_conflicts(emulator, monkeypatch, tmp_path, buil
     monkeypatch.setenv("GPURT_EXPERIMENTS", paths)
     in_loop = [each for each in count_model(emulator, build, tmp_path) if each.is_in_main_loop and each.is_shared]
     assert not [each for each in in_loop if each.excess]
-    if paths:  # With bulk copies and wgmma, no thread need touch shared memory.
-        assert {"ldmatrix", "cp.async to shared"} <= {each.kind for each in in_loop}
+    assert any(each.kind == "cp.async to shared" for each in in_loop)
+    if paths:  # wgmma reads its operands by itself.
+        assert any(each.kind == "ldmatrix" for each in in_loop)
 
 
 def test_a_reduction_over_pixels_has_no_bank_conflicts(emulator, tmp_path):
@@ -102,3 +103,9 @@ def test_logits_of_an_odd_vocabulary_are_stored_in_whole_vectors(emulator, tmp_p
 def test_a_transposition_wastes_no_sector(emulator, tmp_path):
     accesses = count_model(emulator, lambda g: g.Transpose(g.input(2, 96, 48), perm=[0, 2, 1]), tmp_path)
     assert sum(each.spent for each in accesses) == 2 * (2 * 96 * 48 * 4) // 32
+
+
+def test_a_clusters_blocks_are_counted_once_though_they_are_rehearsed(emulator):
+    with counting(emulator) as accesses, open_device(0).activate():
+        run(open_device(0), source("writes_in_a_cluster", "", FILE), np.zeros(128, np.float32), grid=(4, 1, 1))
+    assert [(each.requests, each.spent) for each in accesses] == [(4, 16)]
