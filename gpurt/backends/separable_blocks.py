@@ -9,8 +9,9 @@ import onnx_ir as ir
 from gpurt.backends.fusion import Group, make_site, only_reader
 from gpurt.graph.dims import Dim, minimum, select
 from gpurt.graph.facts import FLOATS, Operation, constant, facts
-from gpurt.kernels_cuda.conv import expansion, separable
+from gpurt.kernels_cuda.conv import expansion, inverted_residual, separable
 from gpurt.kernels_cuda.conv.expansion import Expansion
+from gpurt.kernels_cuda.conv.inverted_residual import InvertedResidual
 from gpurt.kernels_cuda.conv.separable_tiles import Tile, choose_tiles
 from gpurt.kernels_cuda.conv.separable_weights import InnerLayer, Layers
 from gpurt.kernels_cuda.elementwise.formula import Lookup
@@ -38,7 +39,7 @@ class Separable:
 
 @dataclass(frozen=True, eq=False)
 class Expanding:
-    """A pointwise convolution and the depthwise one after it."""
+    """A pointwise convolution and the depthwise one after it, with or without the pointwise one after that."""
 
     groups: Sequence[Group]
     layers: Expansion
@@ -46,12 +47,10 @@ class Expanding:
     is_averaged: bool  # Whether squeeze-and-excite follows.
 
     def launches(self, scope: Scope) -> list[Launch]:
-        first, second = (make_site(group, scope) for group in self.groups)
-        inner, out = scope.tensor(first.result), scope.tensor(second.result)
-        launch, sums = expansion.launch(self.layers, first, second, inner, out, self.when, has_sums=self.is_averaged)
-        if sums is not None:
-            scope.sums[second.result] = sums
-        return [launch]
+        sites = [make_site(group, scope) for group in self.groups]
+        if isinstance(self.layers, InvertedResidual):
+            return [inverted_residual.launch(self.layers, sites, self.when)]
+        return [expansion.launch(self.layers, sites, self.when, has_sums=self.is_averaged)]
 
 
 @dataclass(eq=False)
@@ -124,13 +123,26 @@ def find_blocks(
         first = anchored(groups[maker].anchor) if maker in groups else None
         return first if first and separable.is_pointwise(Operation(first.nodes[0])) and feeds(first, node) else None
 
+    def pointwise_after(middle: Group) -> Group | None:
+        reader = only_reader(middle.result, idle, kept)
+        return (
+            anchored(reader)
+            if reader and reader in groups and separable.is_pointwise(Operation(reader)) and feeds(middle, reader)
+            else None
+        )
+
+    def add_expanding(members: list[Group], layers: Expansion) -> None:
+        parts = dict.fromkeys(blocks.get(group) or Block([group]) for group in members)
+        joined = Block([x for part in parts for x in part.groups], [x for part in parts for x in part.fusions])
+        if (when := joined.unless_fused(layers.when, members)) != 0:
+            joined.fusions.append(Expanding(members, layers, when, members[-1].result in averaged))
+            blocks.update(dict.fromkeys(joined.groups, joined))
+
     def forms(middle: Group) -> Iterator[tuple[list[Group], Layers]]:
         """The candidates: first with the convolution that expands, and then without."""
-        reader = only_reader(middle.result, idle, kept)
-        if reader is None or (last := anchored(reader)) is None or not separable.is_pointwise(Operation(reader)):
+        if (last := pointwise_after(middle)) is None or (depthwise := _inner_layer(middle, target)) is None:
             return
-        if not feeds(middle, reader) or (depthwise := _inner_layer(middle, target)) is None:
-            return
+        reader = last.nodes[0]
         first = pointwise_before(middle.nodes[0])
         if first is not None and first not in blocks and (expand := _inner_layer(first, target)) is not None:
             yield [first, middle, last], Layers(expand, depthwise, Operation(reader))
@@ -145,12 +157,11 @@ def find_blocks(
     for middle in middles:
         if (first := pointwise_before(middle.nodes[0])) is None:
             continue
-        before, after = (blocks.get(group) or Block([group]) for group in (first, middle))
-        joined = before if before is after else Block(before.groups + after.groups, before.fusions + after.fusions)
-        pair = Expansion(Operation(first.nodes[0]), Operation(middle.nodes[0]), target)
-        if (when := joined.unless_fused(pair.when, [first, middle])) != 0:
-            joined.fusions.append(Expanding([first, middle], pair, when, middle.result in averaged))
-            blocks |= dict.fromkeys(joined.groups, joined)
+        pair = (Operation(first.nodes[0]), Operation(middle.nodes[0]))
+        last = pointwise_after(middle)
+        if last and (whole := inverted_residual.fitted(*pair, Operation(last.nodes[0]), target)):
+            add_expanding([first, middle, last], whole)
+        add_expanding([first, middle], Expansion(*pair, target))
     return {node: block for group, block in blocks.items() for node in group.nodes}
 
 

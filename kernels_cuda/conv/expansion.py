@@ -1,23 +1,24 @@
-"""A pointwise convolution in one kernel with the depthwise one after it (see expansion.cu)."""
+"""A pointwise convolution in one kernel with the depthwise one after it (see expansion.cuh)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from gpurt.graph.dims import Dim, ceil_div, less, maximum, minimum, round_up, select, static
+from gpurt.graph.dims import Dim, at_most, ceil_div, less, maximum, minimum, product, round_up, select, static
 from gpurt.graph.facts import FLOAT32, Operation
 from gpurt.graph.geometry.windows import Window, windows
 from gpurt.kernels_cuda.conv.convolution import input_image
 from gpurt.kernels_cuda.conv.fragments import GROUP, fragments, padded
 from gpurt.kernels_cuda.conv.window import footprint, formula_with_bias, window_arguments, window_config
 from gpurt.kernels_cuda.elementwise.epilogue import make_epilogue
-from gpurt.kernels_cuda.launch.launcher import TypeName, kernel
+from gpurt.kernels_cuda.launch.launcher import ConfigValue, TypeName, kernel
 from gpurt.kernels_cuda.launch.site import Site, Target, TileSums
-from gpurt.plan.steps import Launch
+from gpurt.plan.steps import Argument, Launch
 from gpurt.plan.tensors import CHANNEL_MULTIPLE, TO_CHANNELS_LAST, Tensor
 
-_THREADS = 256
+THREADS = 256
 _ELEMENT_BYTES = 2
 _K_STEP = 32
 _MOST_STEPS_IN_FLIGHT = 6
@@ -51,18 +52,31 @@ class Expansion:
     def inputs(self) -> int:
         return self.pointwise.fixed(1).shape[1]
 
-    @property
-    def positions(self) -> int:
+    def positions(self, width: int) -> int:
+        """The most in a patch of so many channels."""
         return _POSITIONS * self.window[0].stride
 
-    @property
-    def plane_length(self) -> int:
+    def pitch(self, tile_width: Dim) -> Dim:
+        w = self.window[1]
+        return ((tile_width - 1) * w.stride + w.span) // 2 * 2 + 1
+
+    def plane_length(self, width: int) -> int:
         """The last run of a row may read past its end."""
-        return self.positions + _RUN * self.window[1].stride | 1
+        return self.positions(width) + _RUN * self.window[1].stride | 1
 
     def shared_bytes(self, width: int) -> int:
-        by_channel = (static(round_up(self.inputs, _K_STEP)) + self.plane_length) * _ELEMENT_BYTES
+        by_channel = (static(round_up(self.inputs, _K_STEP)) + self.plane_length(width)) * _ELEMENT_BYTES
         return width * (by_channel + self.depthwise.fixed(1)[0].size * FLOAT32.itemsize)
+
+    @property
+    def most_blocks(self) -> int:
+        """That run at once, each with a multiprocessor to itself."""
+        return self.target.multiprocessors
+
+    @property
+    def tiles(self) -> Dim:
+        """Of one image."""
+        return product(ceil_div(axis.output, size) for axis, size in zip(self.window, self.tile, strict=True))
 
     @cached_property
     def slice(self) -> int:
@@ -81,14 +95,13 @@ class Expansion:
         """Height and width: as large as a patch allows, unless that would leave multiprocessors idle."""
         h, w = self.window
         height, width = maximum(h.output, 1), maximum(w.output, 1)
-        wanted = maximum(self.target.multiprocessors // maximum(self.pointwise.shape()[0] * self.slices, 1), 1)
+        wanted = maximum(self.most_blocks // maximum(self.pointwise.shape()[0] * self.slices, 1), 1)
         worthwhile = maximum(
             minimum(wanted, ceil_div(width, _NARROW)), minimum(wanted // height, ceil_div(width, _RUN))
         )
         across = maximum(ceil_div(width, _WIDE // w.stride), worthwhile)
         tile_width = maximum(ceil_div(width, across), 1)
-        pitch = ((tile_width - 1) * w.stride + w.span) // 2 * 2 + 1
-        tallest = (self.positions // pitch - h.span) // h.stride + 1
+        tallest = (self.positions(self.slice) // self.pitch(tile_width) - h.span) // h.stride + 1
         down = maximum(ceil_div(height, maximum(tallest, 1)), maximum(minimum(wanted // across, height), 1))
         return maximum(ceil_div(height, down), 1), tile_width
 
@@ -112,43 +125,57 @@ class Expansion:
         parts = [np.ascontiguousarray(part).view(np.uint8).reshape(self.slices, -1) for part in (products, taps)]
         return np.concatenate(parts, axis=1)
 
+    def launch(
+        self,
+        file: str,
+        function: str,
+        sites: Sequence[Site],
+        results: Sequence[Tensor],
+        when: Dim,
+        *more: Argument,
+        **config: ConfigValue,
+    ) -> Launch:
+        """Of the layers' `results`, only the last reaches memory."""
+        x, packed = input_image(sites[0]), self.packed()
+        epilogues = [
+            make_epilogue(formula_with_bias(site), result, TO_CHANNELS_LAST)
+            for site, result in zip(sites, results, strict=True)
+        ]
+        names = ("First", "Second", "Third")[: len(sites)]
+        k_steps, operands = -(-self.inputs // _K_STEP), [len(site.formula.operands) for site in sites]
+        is_plain = self.window[1].kernel <= 5 and max(operands) <= 1 and not operands[1]
+        source = kernel(
+            file,
+            function,
+            "".join(epilogue.named(f"{name}Epilogue") for name, epilogue in zip(names, epilogues, strict=True)),
+            **{name: TypeName(f"{name}Epilogue") for name in names},
+            T=x.dtype,
+            threads=THREADS,
+            resident_blocks=2 if is_plain else 1,
+            pixel_stride=static(x.padded_channels),
+            channels=self.channels,
+            slice=self.slice,
+            packed_bytes=packed.shape[1],
+            in_flight=-(-k_steps // -(-k_steps // _MOST_STEPS_IN_FLIGHT)),
+            planes_together=min(self.slice // GROUP, 2),
+            plane_length=self.plane_length(self.slice),
+            run=_RUN,
+            **window_config(self.window),
+            **config,
+        )
+        *inner, last = epilogues
+        arguments: list[Argument] = [x, sites[0].weight(packed), *window_arguments(self.window), *self.tile]
+        arguments += [*(word for each in inner for word in each.unstored_arguments), *last.arguments, *more]
+        blocks = x.shape[0] * self.tiles * self.slices
+        return Launch(source, blocks, THREADS, arguments, self.shared_bytes(self.slice), when)
 
-def launch(
-    layers: Expansion, first: Site, second: Site, inner: Tensor, out: Tensor, when: Dim, *, has_sums: bool
-) -> tuple[Launch, TileSums | None]:
-    """`inner` is what the first kernel would have written. With `has_sums`, each tile's results are also added up."""
-    x, (h, w), (tile_height, tile_width) = input_image(first), layers.window, layers.tile
-    expanding = make_epilogue(formula_with_bias(first), inner, TO_CHANNELS_LAST)
-    filtering = make_epilogue(formula_with_bias(second), out, TO_CHANNELS_LAST)
-    tiles = ceil_div(h.output, tile_height) * ceil_div(w.output, tile_width)
-    sums = None
+
+def launch(layers: Expansion, sites: Sequence[Site], when: Dim, *, has_sums: bool) -> Launch:
+    """With `has_sums`, each tile's results are also added up, and the scope is told."""
+    scope, table = sites[0].scope, None
+    results = [scope.tensor(site.result) for site in sites]
     if has_sums:
-        table = Tensor.new(FLOAT32, (select(when, x.shape[0] * tiles, 0), inner.padded_channels))
-        are_few = less(tiles, max(_MOST_SUMS // layers.channels, 8) + 1)
-        sums = TileSums(table, select(when, select(are_few, tiles, 0), 0))
-    k_steps = -(-layers.inputs // _K_STEP)
-    is_plain = w.kernel <= 5 and len(first.formula.operands) <= 1 and not second.formula.operands
-    source = kernel(
-        "conv/expansion.cu",
-        "expand_and_filter",
-        expanding.named("Expanding") + filtering.named("Filtering"),
-        First=TypeName("Expanding"),
-        Second=TypeName("Filtering"),
-        T=x.dtype,
-        threads=_THREADS,
-        resident_blocks=2 if is_plain else 1,
-        pixel_stride=static(x.padded_channels),
-        channels=layers.channels,
-        slice=layers.slice,
-        in_flight=-(-k_steps // -(-k_steps // _MOST_STEPS_IN_FLIGHT)),
-        plane_length=layers.plane_length,
-        run=_RUN,
-        has_sums=has_sums,
-        **window_config(layers.window),
-    )
-    arguments = (
-        *(x, first.weight(layers.packed()), *window_arguments(layers.window), tile_height, tile_width),
-        *(sums and sums.table, *expanding.unstored_arguments, *filtering.arguments),
-    )
-    blocks = x.shape[0] * tiles * layers.slices
-    return Launch(source, blocks, _THREADS, arguments, layers.shared_bytes(layers.slice), when), sums
+        table = Tensor.new(FLOAT32, (select(when, results[0].shape[0] * layers.tiles, 0), results[0].padded_channels))
+        are_few = at_most(layers.tiles, max(_MOST_SUMS // layers.channels, 8))
+        scope.sums[sites[1].result] = TileSums(table, select(when, select(are_few, layers.tiles, 0), 0))
+    return layers.launch("conv/expansion.cu", "expand_and_filter", sites, results, when, table, has_sums=has_sums)

@@ -37,7 +37,23 @@ def dilated_and_padded_beyond_the_window(g):
     return depthwise(g, expanded, 16, (2, 3), strides=[1, 2], dilations=[1, 3], pads=[5, 0, 1, 9])
 
 
-@case(*SIZES[:3], {"n": 1, "h": 130, "w": 3}, launches=4, **FUSED)
+IN_CLUSTERS = {"experiments": "fused_blocks,wgmma", "precisions": ("fp16",), "launches": 2}
+
+
+@case({"n": 1, "h": 7, "w": 7}, {"n": 2, "h": 3, "w": 18}, ONE_PIXEL, EMPTY, **IN_CLUSTERS)
+def in_clusters_with_wide_slices(g):
+    x = g.input("n", 70, "h", "w")
+    expanded = g.Clip(pointwise(g, x, 70, 530), 0.0, 6.0)
+    return g.Add(x, pointwise(g, g.Clip(depthwise(g, expanded, 530), 0.0, 6.0), 530, 70))
+
+
+@case({"n": 1, "h": 45, "w": 61}, {"n": 3, "h": 5, "w": 6}, **IN_CLUSTERS)
+def in_clusters_with_a_stride(g):
+    expanded = g.HardSwish(pointwise(g, g.input("n", 16, "h", "w"), 16, 90))
+    return pointwise(g, g.Sigmoid(depthwise(g, expanded, 90, (5, 5), strides=[2, 2])), 90, 21)
+
+
+@case(*SIZES[:3], {"n": 1, "h": 2, "w": 1800}, launches=4, **FUSED)
 def excitation_from_the_sums_of_tiles(g):
     """The last size has too many tiles, so the mean takes a kernel of its own."""
     filtered = depthwise(g, g.Relu(pointwise(g, g.input("n", 8, "h", "w"), 8, 150)), 150)

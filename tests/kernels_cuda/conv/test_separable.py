@@ -18,6 +18,7 @@ from tests import planning
 from tests.cases.table import Case, all_cases
 from tests.comparison import assert_all_match, reference_session
 from tests.emulator import SMALL
+from tests.kernels_cuda.conv import expansion_cases
 from tests.kernels_cuda.conv.blocks_cases import EMPTY, MANY, ONE_PIXEL, depthwise, inverted_residual, pointwise
 from tests.kernels_cuda.conv.convolution_cases import conv
 from tests.nvrtc import assert_compiles
@@ -25,6 +26,7 @@ from tests.planning import H100, plan_for_h100
 
 FUSING = replace(H100, fast_paths=frozenset([FastPath.FUSED_BLOCKS]))
 APART = ["matmul", "depthwise", "matmul"]
+EXCITED = ["expand_and_filter", "excite_and_scale"]
 IN_TWO = ["expand_and_filter", "matmul"]
 
 
@@ -64,6 +66,27 @@ def test_the_cases_run_the_fused_kernel(case, emulator, tmp_path):
     for shape in shapes:
         assert set(kernels(plan, shape)) - {"pool"} == {"separable"}, shape
     assert "separable" in kernels(plan_of(path), shapes[0])
+
+
+@pytest.mark.parametrize(
+    ("build", "shape", "expected"),
+    [
+        (expansion_cases.in_clusters_with_wide_slices, (1, 70, 7, 7), ["cluster_inverted_residual"]),
+        (expansion_cases.in_clusters_with_wide_slices, (2, 70, 3, 18), ["cluster_inverted_residual"]),
+        (expansion_cases.in_clusters_with_a_stride, (1, 16, 45, 61), ["cluster_inverted_residual"]),
+        (expansion_cases.in_clusters_with_wide_slices, (32, 70, 7, 7), ["expand_and_filter", "hopper_matmul"]),
+        (expansion_cases.excitation_from_the_sums_of_tiles, (2, 8, 7, 7), [*EXCITED, "pool"]),
+        (
+            expansion_cases.excitation_from_the_sums_of_tiles,
+            (1, 8, 2, 1800),
+            [EXCITED[0], "reduce", EXCITED[1], "pool"],
+        ),
+    ],
+)
+def test_what_runs_on_hopper(build, shape, expected, save, monkeypatch):
+    monkeypatch.delenv("GPURT_EXPERIMENTS")
+    found = kernels(plan_for_h100(save(build)[0], "fp16"), shape)
+    assert [name.replace("cluster_matmul", "hopper_matmul") for name in found] == expected
 
 
 def test_the_size_picks_the_kernels_and_the_memory(save, monkeypatch):
