@@ -31,14 +31,15 @@ template <class Config> __global__ void __launch_bounds__(Config::threads)
     const int top = int(line - batch * u32(out_height)) * Config::stride_h - int(pad_top);
     const int left = out_x * Config::stride_w - int(pad_left);
 
-    // A small window's weights are fetched while the kernel before still runs.
+    // A small window's weights are fetched while the kernel before still runs, unless that one may be writing them.
     constexpr int all_taps = Config::kernel_h * Config::kernel_w;
     constexpr bool holds_taps = all_taps <= 9;
     const auto load_tap = [&](int tap) { return load_vector<vec_size>(weights + tap * Config::pixel_stride + channel); };
+    if constexpr (!Config::has_constant_weights) await_turn();
     Vector<T, vec_size> held[holds_taps ? all_taps : 1];
 #pragma unroll
     for (int tap = 0; tap < (holds_taps ? all_taps : 0); ++tap) held[tap] = load_tap(tap);
-    await_turn();
+    if constexpr (Config::has_constant_weights) await_turn();
 
     // With one pixel to a thread there are few warps to hide each row's latency, so several rows load together.
     constexpr int rows_together = holds_taps ? Config::kernel_h : pixels == 1 ? ceil_div(14, Config::kernel_w) : 1;

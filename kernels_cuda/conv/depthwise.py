@@ -47,6 +47,7 @@ def launch(
             T=x.dtype,
             threads=USUAL_THREADS,
             pixels=pixels,
+            has_constant_weights=site.constant(1) is not None,
             channels=static(epilogue.stored_columns),
             pixel_stride=pixel_stride,
             **window_config(window),

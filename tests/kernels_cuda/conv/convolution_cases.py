@@ -136,3 +136,9 @@ def separable_block_with_a_projection(g):
     x = g.input("n", 16, "h", "w")
     filtered = g.Relu(conv(g, g.Relu(conv(g, x, 16, 64, (1, 1))), 64, 64, (3, 3), group=64, pads=[1] * 4))
     return g.Add(conv(g, x, 16, 24, (1, 1)), conv(g, filtered, 64, 24, (1, 1)))
+
+
+@case(SIZES[0])
+def depthwise_by_weights_that_come_with_the_call(g):
+    """The kernel before arranges them, so they must not be fetched early."""
+    return g.Conv(g.input("n", 8, "h", "w"), g.input(8, 1, 3, 3), group=8)
