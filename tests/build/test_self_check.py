@@ -1,6 +1,7 @@
 """The self-check on the emulator's small GPU, with faults planted in its kernels."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -193,7 +194,7 @@ def test_every_family_has_a_trial():
 
 
 @pytest.mark.parametrize(
-    "trial", [each for each in TRIALS if each.title in ("matrix products", "convolution")], ids=lambda trial: trial.name
+    "trial", [each for each in TRIALS if re.search("product|convolution", each.title)], ids=lambda trial: trial.name
 )
 def test_on_an_h100_the_trials_reach_every_tile_and_fill_the_gpu(trial):
     """If a new tile is left out, raise the trial's `filling`."""

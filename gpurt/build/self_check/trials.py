@@ -81,7 +81,7 @@ def _products(precision: str) -> Trial:
     """A shallow and wide product, then one deep enough for split-K."""
     nodes = "a = MatMul(x, w) b = Add(a, bias) c = Relu(b) y = MatMul(c, v)"
     return Trial(
-        "matrix products", "gemm", precision, (72,), nodes, {"w": (72, 1096), "bias": (1096,), "v": (1096, 264)}, 136
+        "matrix products", "gemm", precision, (72,), nodes, {"w": (72, 1096), "bias": (1096,), "v": (1096, 264)}, 72
     )
 
 
@@ -89,10 +89,10 @@ def _product(precision: str) -> Trial:
     return Trial("odd matrix product", "gemm", precision, (123,), "y = MatMul(x, w)", {"w": (123, 37)}, 264)
 
 
-def _convolution(precision: str) -> Trial:
+def _convolution(precision: str, filling: int) -> Trial:
     """Deep enough for split-K. Its tiles straddle rows and images."""
     nodes = "a = Conv<pads = [1, 1, 1, 1]>(x, w, bias) b = Add(a, x) y = Relu(b)"
-    return Trial("convolution", "conv", precision, (128, 7, 9), nodes, {"w": (128, 128, 3, 3), "bias": (128,)}, 3)
+    return Trial("convolution", "conv", precision, (128, 7, 9), nodes, {"w": (128, 128, 3, 3), "bias": (128,)}, filling)
 
 
 def _attention(precision: str) -> Trial:
@@ -106,12 +106,19 @@ def _attention(precision: str) -> Trial:
 TRIALS = (
     Trial("arithmetic", "elementwise", "fp32", (5, 67), "a = Tanh(x) y = Mul(a, w)", {"w": (67,)}),
     Trial(
-        "padding and gathering",
+        "padding, gathering and scattering",
         "movement",
         "fp32",
         (5, 67),
-        'a = Pad<mode = "reflect">(x, pads) y = Gather<axis = 2>(a, picks)',
-        {"pads": _ints(0, 1, 2, 0, 2, 3), "picks": _ints(71, 0, -3, 5, 5)},
+        """
+        a = Pad<mode = "reflect">(x, pads) b = Gather<axis = 2>(a, picks) c = Transpose<perm = [1, 0, 2]>(b)
+        d = Gather(c, rows) e = ScatterND(c, places, d) y = Transpose<perm = [1, 0, 2]>(e)""",
+        {
+            "pads": _ints(0, 1, 2, 0, 2, 3),
+            "picks": _ints(71, 0, -3, 5, 5),
+            "rows": _ints(0, 7),
+            "places": _ints(4, 2)[:, None],
+        },
     ),
     Trial(
         "rows' statistics",
@@ -122,6 +129,14 @@ TRIALS = (
         a = LayerNormalization(x, scale) b = Softmax(a) c = CumSum(b, axis) d = ReduceMean(c, axes)
         e, places = TopK(x, k) y = Add(e, d)""",
         {"scale": (333,), "axis": np.array(2), "axes": _ints(2), "k": _ints(5)},
+    ),
+    Trial(
+        "sum and norm",
+        "reduce",
+        "fp16",
+        (7, 264),
+        "a = Add(x, positions) y = LayerNormalization(a, scale, bias)",
+        {"positions": (7, 264), "scale": (264,), "bias": (264,)},
     ),
     Trial(
         "pooling and resizing",
@@ -150,6 +165,10 @@ TRIALS = (
         264,
     ),
     _products("fp16"),
+    Trial(
+        "batched product", "gemm", "fp16", (70, 88), "a = Transpose<perm = [0, 2, 1]>(x) y = MatMul(x, a)", filling=2
+    ),
+    Trial("large product", "gemm", "fp16", (1544,), "y = MatMul(x, w)", {"w": (1544, 760)}, 48),
     _attention("fp32"),
     _attention("fp16"),
     Trial(
@@ -161,12 +180,28 @@ TRIALS = (
         a = Transpose<perm = [1, 0, 2]>(x) b = LSTM<hidden_size = 20>(a, w, r)
         y = Transpose<perm = [2, 1, 0, 3]>(b)""",
         {"w": (1, 80, 24), "r": (1, 80, 20)},
-        28,
     ),
-    _convolution("fp32"),
-    _convolution("fp16"),
+    _convolution("fp32", 7),
+    _convolution("fp16", 3),
     Trial(
-        "strided convolution beside a branch",
+        "strided and transposed convolutions",
+        "conv",
+        "fp16",
+        (40, 13, 10),
+        "a = Conv<pads = [1, 0, 1, 2], strides = [2, 2]>(x, w) y = ConvTranspose<strides = [2, 2]>(a, v)",
+        {"w": (256, 40, 3, 3), "v": (256, 12, 2, 2)},
+        4,
+    ),
+    Trial(
+        "depthwise convolution",
+        "conv",
+        "fp32",
+        (36, 14, 11),
+        "y = Conv<group = 36, pads = [2, 2, 2, 2], strides = [1, 2]>(x, w)",
+        {"w": (36, 1, 5, 5)},
+    ),
+    Trial(
+        "two stems side by side",
         "conv",
         "fp16",
         (3, 21, 26),
