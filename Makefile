@@ -9,7 +9,7 @@ GPU_EXTRA := $(if $(DRIVER_CUDA),$(CUDA_EXTRA))
 needs = $(if $(filter file,$(origin PYTHON)),$(VENV)/.has-$(1))
 SANITIZE = compute-sanitizer --error-exitcode 1 --tool $(1) $(PYTHON) -m pytest -q --gpu=real tests/test_cases.py -k test_cuda
 
-.PHONY: fuzz demo test test-models test-arm lint bench gpu-check gpu-tests gpu-vast gpu-memcheck gpu-racecheck gpu-models gpu-sizes gpu-memory gpu-untuned gpu-fp32 gpu-int8 gpu-experiments gpu-tiles
+.PHONY: fuzz demo test test-models test-arm lint bench gpu-check gpu-check-long gpu-tests gpu-vast gpu-memcheck gpu-racecheck gpu-models gpu-sizes gpu-memory gpu-untuned gpu-fp32 gpu-int8 gpu-experiments gpu-tiles
 
 demo: $(call needs,demo)
 	$(PYTHON) examples/demo.py
@@ -43,8 +43,13 @@ fuzz: $(call needs,test)
 bench: $(call needs,bench)
 	$(PYTHON) -m pytest bench
 
-# Each part can run on its own. With PYTHON=..., only gpu-int8 needs a network, once, for its weights.
-gpu-check: gpu-tests gpu-vast gpu-memcheck gpu-racecheck gpu-models gpu-bench-resnet50 gpu-bench-mobilenet_v2 gpu-bench-bert_base \
+# Under 8 minutes on 16 cores. STAGES="tiny table" runs only those, and REPORT names the folder that it writes.
+REPORT ?= build/gpu-check
+gpu-check: $(call needs,bench)
+	$(PYTHON) -m bench.gpu_check --output "$(REPORT)" $(if $(LIMIT),--limit $(LIMIT)) $(STAGES)
+
+# The long checks. With PYTHON=..., only gpu-int8 needs a network, once, for its weights.
+gpu-check-long: gpu-tests gpu-vast gpu-memcheck gpu-racecheck gpu-models gpu-bench-resnet50 gpu-bench-mobilenet_v2 gpu-bench-bert_base \
 	gpu-sizes gpu-memory gpu-untuned gpu-fp32 gpu-bench-ocr gpu-bench-vit_b_16 gpu-int8 gpu-experiments gpu-tiles
 
 gpu-tests: $(call needs,test)

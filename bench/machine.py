@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 import gpurt
-from gpurt.device import open_device
+from gpurt.device import driver, open_device
 
 
 @functools.cache
@@ -31,6 +31,14 @@ def describe(device: str) -> str:
     info = Path("/proc/cpuinfo")
     found = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
     return f"cpu ({found[1] if found else platform.machine()})"
+
+
+def used_mb(device: str) -> float:
+    """As the driver counts it. Both runtimes keep what they take, so after a call this is their peak."""
+    with open_device(int(device.removeprefix("cuda:"))).activate():
+        status, free, total = driver.api.cuMemGetInfo()
+    driver.check((status,), "report its memory")
+    return (total - free) / 1e6
 
 
 def has(package: str) -> bool:

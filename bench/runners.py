@@ -192,6 +192,10 @@ def _placed(job: Job, call: Callable[[], torch.Tensor], tensors: list[torch.Tens
     return Work(round_trip, synchronize)
 
 
+def in_graph(module: Callable[..., torch.Tensor], tensors: list[torch.Tensor]) -> Work:
+    return Work(_captured(module, tensors), torch.cuda.current_stream().synchronize)
+
+
 def _captured(module: Callable[..., torch.Tensor], tensors: list[torch.Tensor]) -> Callable[[], torch.Tensor]:
     """A bare replay, with no copy in or out: the least that a call through a CUDA graph can cost."""
     side = torch.cuda.Stream()

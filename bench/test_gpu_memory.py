@@ -10,19 +10,11 @@ import pytest
 import gpurt
 from bench import runners
 from bench.export import exported
+from bench.machine import used_mb
 from bench.networks import HEADLINE, NETWORKS
-from gpurt.device import driver, open_device
+from bench.targets import LEVEL_MB
 
 SIZES = 1000
-LEVEL_MB = 32  # Graphs take some, up to the number that a context keeps.
-
-
-def used_mb(device):
-    """As the driver counts it. Both runtimes keep what they take, so after a call this is their peak."""
-    with open_device(int(device.removeprefix("cuda:"))).activate():
-        status, free, total = driver.api.cuMemGetInfo()
-    driver.check((status,), "report its memory")
-    return (total - free) / 1e6
 
 
 def held(runner, job):

@@ -13,7 +13,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from gpurt import Error
 from gpurt.cli import main
+from gpurt.device import open_device
 from tests.emulator import install
 from tests.frontends.paddle_cases import ARCHIVES, version_of
 
@@ -60,7 +62,19 @@ def cuda(emulated):
         with install().plugged_in():
             yield "cuda:0"
     else:
+        _leave_a_spoilt_process()
         yield "cuda:0"
+
+
+def _leave_a_spoilt_process():
+    """After a kernel's trap, every CUDA call fails. pytest-xdist starts a new worker in place of one that ends."""
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        gpu = open_device(0)
+        try:
+            with gpu.activate():
+                gpu.synchronize(0)
+        except Error:
+            os._exit(1)
 
 
 @pytest.fixture(params=["cpu", "gpu"])
