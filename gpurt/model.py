@@ -1,8 +1,9 @@
 """`gpurt.load`, and the model that it gives."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,11 @@ from gpurt.device.choosing import find_device
 from gpurt.frontends import locate
 from gpurt.graph.quantization import count_gemms
 from gpurt.kernels_cuda.launch.site import Target
+from gpurt.runtime.executors import GpuExecutor
 from gpurt.runtime.inputs import host_array, require_device_type
 from gpurt.runtime.loans import Loans
+from gpurt.runtime.pipelining import Finish, pipelined
+from gpurt.runtime.staging import can_stage
 from gpurt.support.calibration_table import Calibration
 from gpurt.support.errors import Error
 from gpurt.support.specs import Spec
@@ -56,6 +60,10 @@ def load(
     return Model(build(ModelFiles(locate(path)), settings))
 
 
+def _bare(outputs: Sequence[Any]) -> Any:
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
 class Model:
     """A loaded model, made by `gpurt.load`. Any number of threads may call it at once."""
 
@@ -88,8 +96,7 @@ class Model:
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Gives the output, or a tuple if there are several: NumPy arrays, or CuPy's if any input is on the GPU."""
-        outputs = self._run(self._signature.arrange(inputs, named))
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return _bare(self._run(self._signature.arrange(inputs, named)))
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """As a call, with inputs and outputs by name."""
@@ -97,11 +104,24 @@ class Model:
             raise Error(
                 f"run takes a dict of inputs by name, but was given a {type(inputs).__name__}. Or use model(x)."
             )
-        outputs = self._run(self._signature.arrange((), inputs))
-        return {spec.name: output for spec, output in zip(self._outputs, outputs, strict=True)}
+        return self._by_name(self._run(self._signature.arrange((), inputs)))
+
+    def map(self, inputs: Iterable[Any]) -> Iterator[Any]:
+        """Runs each item, and yields the results in order. On a GPU, one item's copies overlap another's kernels.
+
+        An item is one array, a tuple of arrays as for a call, or a dict as for `run`.
+        """
+        if isinstance(inputs, Mapping | str | bytes) or not (
+            isinstance(inputs, Iterable) or hasattr(inputs, "__getitem__")
+        ):
+            raise Error(
+                f"map takes an iterable with an item for each call, but was given a {type(inputs).__name__}. "
+                "Put it in a list, or use model(x)."
+            )
+        return pipelined(self._start, iter(inputs), ahead=int(isinstance(self._executor, GpuExecutor)))
 
     def release_memory(self) -> int:
-        """Gives back the memory that calls have taken, such as for one outsize input. Returns how many bytes that was.
+        """Gives back the memory that calls have taken, such as for one outsize input. Returns the GPU's bytes freed.
 
         The weights stay, and later calls take what they need again. A call that is running keeps its own.
         """
@@ -137,6 +157,23 @@ class Model:
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         settings = replace(state["settings"], device=find_device(state["device"]))
         Model.__init__(self, build(storing.from_bytes(state["lowered"]), settings))
+
+    def _by_name(self, outputs: Sequence[Any]) -> dict[str, Any]:
+        return {spec.name: output for spec, output in zip(self._outputs, outputs, strict=True)}
+
+    def _start(self, item: Any) -> Finish:
+        deliver: Callable[[Sequence[Any]], Any]
+        if isinstance(item, Mapping):
+            values, deliver = self._signature.arrange((), item), self._by_name
+        else:
+            values, deliver = self._signature.arrange(item if isinstance(item, tuple) else (item,), {}), _bare
+        is_on_host = not any(is_device_array(value) or hasattr(value, "_trace_model") for value in values)
+        if isinstance(self._executor, GpuExecutor) and is_on_host:
+            values = self._checked(list(map(host_array, self._inputs, values)))
+            if can_stage(values):
+                finish = self._executor.start(values)
+                return lambda: deliver(finish())
+        return partial(deliver, self._run(values))
 
     def _run(self, values: Sequence[Any], *, resident: bool = False) -> list[Any]:
         """`resident` is for a caller that keeps its arrays on the model's GPU: outputs stay there too."""

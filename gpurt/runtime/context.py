@@ -22,6 +22,7 @@ from gpurt.runtime.engines import EngineBinding
 from gpurt.runtime.loaded import LoadedPlan
 from gpurt.runtime.observer import Observer
 from gpurt.runtime.replay import Replay
+from gpurt.runtime.staging import Staging
 from gpurt.runtime.values import BlockPool, DeviceValue
 from gpurt.support import environment
 from gpurt.support.errors import Error
@@ -33,6 +34,7 @@ class Context(CoreContext):
     def __init__(self, loaded: LoadedPlan) -> None:
         self._loaded, device = loaded, loaded.device
         self._blocks = BlockPool(device)
+        self.uploads, self.downloads = Staging(device), Staging(device)
         launcher = DependentLauncher(device) if loaded.launches_dependently else PlainLauncher(device)
         workspace, faults = loaded.buffers(Lifetime.CONTEXT), loaded.buffers(Lifetime.FAULT)
         sizes, messages = [static(each.nbytes) for each in workspace], [each.message for each in faults]

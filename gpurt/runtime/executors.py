@@ -3,11 +3,13 @@
 import contextlib
 import queue
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from gpurt.device import Device
+from gpurt.device.driver import beside_captures
 from gpurt.device.handles import ALIGNMENT
 from gpurt.graph.dims import Symbol
 from gpurt.graph.shapes.assumptions import UnplannedSizeError
@@ -19,7 +21,9 @@ from gpurt.runtime.context import Context
 from gpurt.runtime.interpreter import Interpreter
 from gpurt.runtime.loaded import Binders, LoadedPlan, make_binders
 from gpurt.runtime.outputs import owned
+from gpurt.runtime.pipelining import Finish
 from gpurt.runtime.replay import find_replay
+from gpurt.runtime.staging import can_stage
 from gpurt.runtime.values import DeviceValue
 
 MOST_CONTEXTS = 4  # Each has its own arena. Further callers wait for one.
@@ -104,16 +108,62 @@ class GpuExecutor:
     def run(self, inputs: Sequence[Any], *, on_device: bool = False, in_place: bool = False) -> list[Any]:
         permit = self._permits.get()
         try:
+            # A call that is alone has nothing to overlap, and the driver's own staging is as good.
+            if not on_device and self._permits.qsize() < MOST_CONTEXTS - 1 and can_stage(inputs):
+                return self.start(inputs)()
             with self._device.activate():
                 return self._run_in_a_context(inputs, on_device, in_place)
         finally:
             self._permits.put(permit)
 
-    def _run_in_a_context(self, inputs: Sequence[Any], on_device: bool, in_place: bool) -> list[Any]:
+    def start(self, inputs: Sequence[np.ndarray]) -> Finish:
+        """Queues a call from host to host, for inputs that `can_stage`. The caller may then change them.
+
+        It takes no permit: a caller that stops before it finishes the call must not hold up the others.
+        """
+        with self._device.activate():
+            context = self._take_context()
+            try:
+                context.begin(None)
+                staged = context.uploads.arrays_like(inputs)
+                for pinned, array in zip(staged, inputs, strict=True):
+                    np.copyto(pinned, array)
+                results = self._interpret(staged, context)
+                arriving = self._queue_downloads(results, context)
+                ready = owned([None if index in arriving else each for index, each in enumerate(results)], staged)
+            except BaseException:
+                self._finish(context, [], {})
+                raise
+        return partial(self._finish, context, ready, arriving)
+
+    def _queue_downloads(self, results: Sequence[Any], context: Context) -> dict[int, np.ndarray]:
+        places = {index: each for index, each in enumerate(results) if isinstance(each, DeviceValue)}
+        if not can_stage(sources := list(places.values())):
+            return {}
+        staged = context.downloads.arrays_like(sources)
+        for pinned, place in zip(staged, sources, strict=True):
+            self._device.download(pinned.ctypes.data, place.address, place.nbytes, context.stream)
+        return dict(zip(places, staged, strict=True))
+
+    def _finish(self, context: Context, ready: list[Any], arriving: Mapping[int, np.ndarray]) -> list[Any]:
+        # The collector may close an abandoned `map` in the middle of another call's capture.
+        with self._device.activate(), beside_captures():
+            try:
+                context.wait()
+                return [arriving[index].copy() if index in arriving else each for index, each in enumerate(ready)]
+            finally:
+                context.end()
+                if len(self._idle) < MOST_CONTEXTS:
+                    self._idle.append(context)
+
+    def _take_context(self) -> Context:
         try:
-            context = self._idle.pop()
+            return self._idle.pop()
         except IndexError:
-            context = self._new_context()
+            return self._new_context()
+
+    def _run_in_a_context(self, inputs: Sequence[Any], on_device: bool, in_place: bool) -> list[Any]:
+        context = self._take_context()
         try:
             context.begin(self._device.arrays.current_stream() if on_device else None)
             try:
