@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +15,7 @@ from bench.agreement import disagreement
 
 SHAPES, NODES = ("chain", "wide", "transformer", "paddle"), 500
 MOST_GROWTH = 12
-SPARE_BYTES = 400e6
+MOST_PEAK = 1.3
 
 # CPU time, so that other work on the machine counts for little. The first, tiny model pays for late imports.
 TIMING = """
@@ -44,19 +45,25 @@ print(json.dumps([sum(each) / len(each) for each in times.values()]))
 MEMORY = """
 import json, sys, time
 import numpy as np
-import gpurt
+from gpurt import load
+from gpurt.device.choosing import find_device
 path, device, precision, x, y = sys.argv[1:]
-start = time.process_time()
-model = gpurt.load(path, device=device, precision=precision)
+
+def resident(field):
+    return int(open("/proc/self/status").read().partition(field)[2].split()[0]) * 1024
+
+find_device(device)
+before, start = resident("VmRSS:"), time.process_time()
+model = load(path, device=device, precision=precision)
 milliseconds = (time.process_time() - start) * 1e3
-peak = int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) * 1024
+peak = resident("VmHWM:") - before
 np.save(y, model(np.load(x)))
 print(json.dumps([milliseconds, peak]))
 """
 
 
-def fresh(program, *arguments):
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # Idle threads would add CPU time.
+def fresh(program, *arguments, **variables):
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"} | variables  # Idle threads would add CPU time.
     command = [sys.executable, "-c", program, *arguments]
     return json.loads(subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[1]))
 
@@ -89,10 +96,14 @@ def test_memory(form, device, timed_precision, record, tmp_path):
     np.save(tmp_path / "x.npy", expected := random.standard_normal((1, side), np.float32))
     for weight in weights:
         expected = expected @ weight.T
-    milliseconds, peak = fresh(MEMORY, path, device, timed_precision, tmp_path / "x.npy", tmp_path / "y.npy")
+    arguments = (path, device, timed_precision, tmp_path / "x.npy", tmp_path / "y.npy")
+    cache = tmp_path / "cache"
+    fresh(
+        MEMORY, *arguments, GPURT_CACHE_DIR=str(cache), GPURT_GRAPH_CACHE="0"
+    )  # The compiler's memory is not counted.
+    milliseconds, peak = fresh(MEMORY, *arguments, GPURT_CACHE_DIR=str(cache), GPURT_GRAPH_CACHE="1")
     assert disagreement(np.load(tmp_path / "y.npy"), expected, timed_precision) is None
-    for file in tmp_path.iterdir():
-        file.unlink()
+    shutil.rmtree(tmp_path)
     nbytes = sum(weight.nbytes for weight in weights)
     record(f"load_memory:{form}", "gpurt", milliseconds, peak_mb=peak / 1e6, weights_mb=nbytes / 1e6)
-    assert peak <= 2 * nbytes + SPARE_BYTES
+    assert peak <= MOST_PEAK * nbytes

@@ -36,7 +36,7 @@ _WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH
 class PlanCache:
     """For one load. Like the other caches, it is passed over whenever it cannot be used."""
 
-    def __init__(self, files: ModelFiles, settings: Settings) -> None:
+    def __init__(self, files: ModelFiles) -> None:
         self._cache = DiskCache.for_user("graphs", MOST_BYTES)
         self._program, self._folder = files.program.absolute(), files.program.absolute().parent
         self._read: dict[Path, FileState] = {}
@@ -44,8 +44,6 @@ class PlanCache:
         self._model_key = ""
         self.obstacle = ""  # Why no plan is kept, if none is.
         with self._trying():
-            if settings.backend != "native":
-                raise _NotCachedError("only gpurt's own backend has plans to keep")
             if not environment.caches_graphs():
                 raise _NotCachedError("GPURT_GRAPH_CACHE is 0")
             if (code := code_digest()) is None:
@@ -101,11 +99,14 @@ class PlanCache:
             self._cache.trim(has_grown=True)
 
     def _plan_key(self, names: list[str], settings: Settings) -> str:
-        # A GPU, its description and the self-check's verdict reach a plan only through the target.
-        options = replace(settings, device=None, verdict=None, threads=None, tensorrt=TensorRtOptions())
-        nvrtc = settings.device and compiler.version()
+        # A GPU, its profile and the self-check's verdict reach a plan only through the target.
+        options = replace(
+            settings, device=None, verdict=None, device_profile=None, threads=None, tensorrt=TensorRtOptions()
+        )
+        if (target := settings.target) is not None:  # A GPU that is only described has no name.
+            target = replace(target, profile=replace(target.profile, gpu=""))
         files = [(name, self._digest(self._folder / name)) for name in names]
-        return spelt_out([self._model_key, files, options, settings.precision_used, settings.target, nvrtc])
+        return spelt_out([self._model_key, files, options, target, target and compiler.version()])
 
     def _name_of(self, path: Path) -> str:
         return str(path.relative_to(self._folder) if path.is_relative_to(self._folder) else path)

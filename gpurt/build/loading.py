@@ -1,6 +1,7 @@
 """The whole way from a source to a model that runs, through the cache of plans."""
 
 import weakref
+from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -10,7 +11,6 @@ from gpurt.build.cache import PlanCache
 from gpurt.build.lower import Source, lower, resume
 from gpurt.build.settings import Settings
 from gpurt.build.stages import Built, Lowered, ModelFiles, Planned
-from gpurt.device import compiler
 from gpurt.graph.collector import no_full_collections
 from gpurt.graph.edit import drop_constants
 from gpurt.kernels_cuda.launch.site import Storage
@@ -19,8 +19,8 @@ from gpurt.kernels_cuda.launch.site import Storage
 @no_full_collections()
 def build(source: Source, settings: Settings, storage: Storage | None = None) -> Built:
     """The executor owns the graph's weights, and they are freed with it."""
-    if isinstance(source, ModelFiles) and storage is None:
-        planner = _CachedPlanner(source, settings)
+    if isinstance(source, ModelFiles) and storage is None and settings.backend == "native":
+        planner = CachedPlanner(source, settings)
         built = assemble(planner.lowered, planner=planner)
     else:
         built = assemble(lower(source, settings), storage)
@@ -29,21 +29,13 @@ def build(source: Source, settings: Settings, storage: Storage | None = None) ->
     return built
 
 
-@no_full_collections()
-def fill_cache(files: ModelFiles, settings: Settings) -> tuple[int, str]:
-    """For the CPU or a described GPU. Gives the number of kernels, and the reason if the plan could not be kept."""
-    planner = _CachedPlanner(files, settings)
-    planned = planner(planner.lowered, Storage())
-    if (target := settings.target) is not None:
-        compiler.compile_kernels(planned.kernels, target.capability)
-    return len(planned.kernels), planner.cache.obstacle
+class CachedPlanner:
+    """Has a model's lowered graph, and gives its plan: both from the cache, or else made and kept."""
 
-
-class _CachedPlanner:
     def __init__(self, files: ModelFiles, settings: Settings) -> None:
-        expected = expected_settings(settings)
-        self.cache = PlanCache(files, settings)
+        self.cache = PlanCache(files)
         self._planned = None
+        expected = _pinned(expected_settings(settings))
         if (found := self.cache.find(expected)) is not None:
             self.lowered = resume(found[0], settings)
             self._planned, self._target = found[1], expected.target
@@ -58,7 +50,13 @@ class _CachedPlanner:
 
     def __call__(self, lowered: Lowered, storage: Storage) -> Planned:
         found, self._planned = self._planned, None  # If the self-check fails it, its weights must make room.
+        lowered = replace(lowered, settings=_pinned(lowered.settings))
         if found is not None and lowered.settings.target == self._target:
             return found
         self.cache.keep(lowered, planned := plan_model(lowered, storage))
         return planned
+
+
+def _pinned(settings: Settings) -> Settings:
+    """A GPU's target follows files that may change, and the key must name the very one that was planned for."""
+    return replace(settings, device=settings.target)

@@ -68,8 +68,7 @@ class Settings:
             verdict = self.verdict or self_check.verdict_on(target)
             profile = self.device_profile or profile_for(target.name)
             target = verdict.applied_to(Target.of(target, self.precision_used))
-            paying = frozenset(path for path in target.fast_paths if path.value not in profile.slower_paths)
-            target = replace(target, fast_paths=paying, profile=profile, surveys_tiles=self.surveys_tiles)
+            target = replace(target.following(profile), surveys_tiles=self.surveys_tiles)
         return replace(target, allows_tf32=self.precision_used == "tf32", fast_paths=overridden(target.fast_paths))
 
     @property

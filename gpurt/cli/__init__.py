@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import typer
 
 from gpurt.cli.commands.bench import bench
+from gpurt.cli.commands.build import build
 from gpurt.cli.commands.calibrate import calibrate
 from gpurt.cli.commands.compare import compare
 from gpurt.cli.commands.doctor import doctor
@@ -25,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # Paths and tensor names may hold square brackets.
 )
-for command in (doctor, inspect, run, compare, bench, tune, calibrate, export, serve):
+for command in (doctor, inspect, run, compare, bench, tune, calibrate, build, export, serve):
     app.command()(command)
 
 

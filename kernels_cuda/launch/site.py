@@ -48,6 +48,10 @@ class Target:
         """With every path that the GPU could take. `Settings.target` keeps those that it should."""
         return cls(gpu.capability, gpu.multiprocessors, gpu.max_shared_bytes, precision == "tf32")
 
+    def following(self, profile: DeviceProfile) -> Target:
+        paying = frozenset(path for path in self.fast_paths if path.value not in profile.slower_paths)
+        return replace(self, fast_paths=paying, profile=profile)
+
 
 # What every GPU from Ampere on can run. The count of multiprocessors, an A100's, only tunes the grids.
 PORTABLE_TARGET = Target((8, 0), 108, 99 << 10)

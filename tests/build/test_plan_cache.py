@@ -4,6 +4,7 @@ import dataclasses
 import os
 import pickle
 import shutil
+from concurrent.futures import Future
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,14 +13,17 @@ import pytest
 
 import gpurt
 from gpurt import inference
-from gpurt.build import assemble, digests
+from gpurt.build import assemble, digests, self_check
 from gpurt.build import cache as plan_cache
 from gpurt.build import custom_ops as custom
 from gpurt.build import lower as lowering
+from gpurt.build.self_check import trials
 from gpurt.build.settings import Settings
 from gpurt.build.stages import ModelFiles
 from gpurt.device.cache import DiskCache
+from gpurt.kernels_cuda.launch.device_profile import DeviceProfile
 from gpurt.kernels_cuda.launch.site import Target
+from gpurt.support.fast_paths import FastPath
 from tests.backends import networks_cases as networks
 from tests.comparison import assert_matches, reference_session
 from tests.planning import H100
@@ -157,7 +161,7 @@ def test_every_field_of_the_target_and_the_settings_is_in_the_key(layers):
 
     def key(target=H100, **options):
         settings = Settings(target, **options)
-        return plan_cache.PlanCache(ModelFiles(layers.path), settings)._plan_key([], settings)
+        return plan_cache.PlanCache(ModelFiles(layers.path))._plan_key([], settings)
 
     keys = [key(), key(None), key(precision="tf32"), key(fuses=False), key(fp32_ops=frozenset(["Tanh"]))]
     keys += [key(profiles=({"x0": gpurt.Profile((1, 1, 8), (1, size, 8), (1, 9, 8))},)) for size in (2, 3)]
@@ -218,3 +222,52 @@ def test_the_cache_is_bounded(layers, tmp_path, monkeypatch):
     for precision in ("fp16", "bf16", "tf32"):
         layers.load("cpu", precision=precision)
     assert bound / 2 < sum(path.stat().st_size for path in (tmp_path / "cache").iterdir()) <= bound
+
+
+@pytest.mark.parametrize("is_tuned", [False, True])
+def test_build_makes_the_first_load_warm(is_tuned, layers, cuda, emulator, command, rewrites, monkeypatch, tmp_path):
+    gpu = gpurt.device.open_device(0)
+    if is_tuned:
+        DeviceProfile(gpu.name, ("branches",)).save(tmp_path / "profile.json")
+        monkeypatch.setenv("GPURT_DEVICE_PROFILE", str(tmp_path / "profile.json"))
+    first = len(emulator.sources)
+    with monkeypatch.context() as patch:
+        patch.setattr(gpurt.device.driver, "start", None)
+        patch.setattr(gpurt.device.driver, "api", None)
+        built = command("build", layers.path, "--target", "sm_90", "--precision", "fp16")
+    assert (built.status, built.out.splitlines()[-1]) == (0, "Plan: cached")
+    compiled = set(emulator.sources[first:])
+    model = check(layers.path, layers, cuda, "fp16")
+    assert len(rewrites) == 1
+    assert {launch.kernel for segment in model._plan.segments for launch in segment.launches} == compiled
+    assert (FastPath.BRANCHES in model._plan.fast_paths) != is_tuned
+
+
+def test_build_compiles_the_self_checks_kernels_too(layers, command, monkeypatch):
+    compiled = []
+    monkeypatch.setenv("GPURT_SELF_CHECK", "1")
+    monkeypatch.setattr(gpurt.device.compiler, "compile_kernels", lambda sources, _: compiled.extend(sources))
+    assert command("build", layers.path, "--target", "sm_75", "--multiprocessors", "14").status == 0
+    assert {source.file.parent.name for source in compiled} >= {trial.family for trial in trials.TRIALS}
+
+
+def test_build_for_the_cpu_and_its_refusals(layers, command, rewrites, monkeypatch, tmp_path):
+    assert command("build", layers.path, "--target", "cpu").status == 0
+    check(layers.path, layers, "cpu")
+    assert len(rewrites) == 1
+    monkeypatch.setenv("GPURT_GRAPH_CACHE", "0")
+    assert "not cached, because GPURT_GRAPH_CACHE is 0" in command("build", layers.path, "--target", "cpu").out
+    assert "Use one of sm_75" in command("build", layers.path, "--target", "sm_12").err
+    monkeypatch.setenv("GPURT_CACHE_DIR", str(layers.path))
+    refused = command("build", layers.path, "--target", "cpu")
+    assert (refused.status, "Cannot write to the cache" in refused.err) == (1, True)
+
+
+@pytest.mark.parametrize("failed", [{}, {"branches": "it is wrong"}])
+def test_a_warm_load_during_the_self_check_follows_its_verdict(failed, layers, cuda, rewrites, monkeypatch):
+    layers.load(cuda)
+    monkeypatch.setattr(self_check, "begin", lambda gpu: Future())
+    monkeypatch.setattr(self_check, "verdict_on", lambda gpu: self_check.Verdict(failed))
+    for _ in range(2):
+        assert (FastPath.BRANCHES in check(layers.path, layers, cuda)._plan.fast_paths) == (not failed)
+    assert len(rewrites) == 1

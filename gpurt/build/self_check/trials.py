@@ -10,6 +10,7 @@ import onnx
 import onnx.parser
 
 from gpurt.device import Device
+from gpurt.kernels_cuda.launch.site import Target
 from gpurt.runtime.executors import Executor
 
 # A batch repeats this many items, so NumPy's share stays small however large the GPU is. No tile is a multiple of it.
@@ -34,7 +35,7 @@ class Trial:
     def name(self) -> str:
         return f"{self.title} in {self.precision}"
 
-    def suits(self, gpu: Device) -> bool:
+    def suits(self, gpu: Device | Target) -> bool:
         return self.precision in ("fp32", "fp16") or gpu.capability >= (8, 0)
 
     @functools.cached_property

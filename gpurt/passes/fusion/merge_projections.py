@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from gpurt.graph.edit import apply, insert, only_user, other_input, redirect, walk
+from gpurt.graph.edit import apply, insert, only_user, other_input, redirect, remove, walk
 from gpurt.graph.facts import FLOATS, constant
 from gpurt.graph.shapes.inference import has_exact_shapes
 
@@ -33,6 +33,16 @@ def merge_projections(graph: ir.Graph) -> None:
             split = insert(node, "Split", [merged, widths], outputs=len(parts), axis=-1)
             for part, value in zip(parts, split.outputs, strict=True):
                 redirect(part.result, value)
+                _remove_makers(part.result, x)
+
+
+def _remove_makers(result: ir.Value | None, x: ir.Value) -> None:
+    """Now, and not in the sweep after the pass, so that only one layer's weights are ever held twice."""
+    if result is not None and result is not x and not result.uses() and (maker := result.producer()) is not None:
+        operands = maker.inputs
+        remove(maker)
+        for operand in operands:
+            _remove_makers(operand, x)
 
 
 def _projection(node: ir.Node, x: ir.Value) -> _Projection | None:

@@ -71,6 +71,8 @@ class _Lowering:
             for index, value in floats.items():
                 if (value in self._lowered) != (lowers and index in data):
                     node.replace_input_with(index, self._converted(value, node))
+                    if value.const_value is not None and not value.uses():  # So that each weight is freed in turn.
+                        del self._casts[value, node.graph]
             outputs = node.outputs[:1] if node.op_type in _NORMS else node.outputs  # Statistics keep their type.
             results = [value for value in outputs if facts(value).dtype == FLOAT32]
             if lowers:
