@@ -8,6 +8,7 @@ import onnx_ir as ir
 from gpurt.backends.cpu import host_step
 from gpurt.backends.excitations import join_excitations
 from gpurt.backends.fusion import Group, find_concatenations, find_groups, make_launches
+from gpurt.backends.norms import join_norms
 from gpurt.backends.offload import Offload, dense_before_engines, engine_call
 from gpurt.backends.placement import Where, place_nodes
 from gpurt.backends.separable_blocks import Block, find_blocks
@@ -76,6 +77,7 @@ class _Planner:
         groups = find_groups(kernel_nodes, idle, set(results))
         join_excitations(kernel_nodes, groups, idle, set(results), self._target)
         join_shortcuts(kernel_nodes, groups, idle, set(results))
+        join_norms(order, groups, idle, set(results), self._target)
         on_host = {node for node, (where, _) in places.items() if where is Where.HOST}
         find_concatenations(order, groups, idle, set(results), on_host)
         fuses_blocks = FastPath.FUSED_BLOCKS in self._target.fast_paths
@@ -122,7 +124,8 @@ class _Planner:
         scope.segment.launches += [replace(launch, label=launch.label or label, task=task) for launch in launches]
         scope.segment.nodes += group.nodes
         scope.segment.requirements += [need for node in group.nodes for need in requirements(node)]
-        results = [value for value in group.nodes[-1].outputs if scope.holds(value)]
+        made = [*group.nodes[-1].outputs, *(group.norm.nodes[-1].outputs if group.norm else ())]
+        results = [value for value in made if scope.holds(value)]
         self._scope_of |= dict.fromkeys(results, scope)
         if deciding := [value for value in results if symbols_of(value)]:  # Later sizes depend on their elements.
             for value in deciding:

@@ -15,7 +15,7 @@ from gpurt.kernels_cuda.conv import paired
 from gpurt.kernels_cuda.elementwise import expressions
 from gpurt.kernels_cuda.elementwise.elementwise import compute
 from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, Formula, Lookup, compute_type
-from gpurt.kernels_cuda.gemm import excitation
+from gpurt.kernels_cuda.gemm import excitation, normed
 from gpurt.kernels_cuda.launch.catalogue import all_launchers
 from gpurt.kernels_cuda.launch.site import Scope, Site
 from gpurt.kernels_cuda.movement import indexing
@@ -31,7 +31,7 @@ _READ_SLICES = ("MaxPool", "AveragePool", "Resize")  # Their kernels read a conc
 
 @dataclass(eq=False)
 class Group:
-    """The nodes of one kernel. Only the last one's result reaches memory, so all run where that node would."""
+    """The nodes of one kernel. As a rule only the last one's result reaches memory, so all run where it would."""
 
     chain: list[ir.Node] = field(default_factory=list)  # The elementwise nodes, which become the epilogue.
     anchor: ir.Node | None = None  # The node whose kernel it is. An elementwise kernel has none.
@@ -39,12 +39,14 @@ class Group:
     gate: "Gate | None" = None  # The rest of squeeze-and-excite, where the chain does the scaling.
     prologue: "Group | None" = None  # The elementwise nodes that make the anchor's first input.
     addend: "Group | None" = None  # A convolution that the chain only adds to the anchor's, so both are one GEMM.
+    norm: "Group | None" = None  # The layer norm that makes the anchor's first input.
+    stores_norm: bool = False  # Whether later nodes read its result too.
     lookups: list[ir.Node] = field(default_factory=list)  # Gathers that only the chain reads.
     concat: ir.Node | None = None  # The result may be written straight into its slice of this node's.
 
     @property
     def nodes(self) -> list[ir.Node]:
-        parts = (self.feeder, self.gate, self.prologue, self.addend)
+        parts = (self.feeder, self.gate, self.prologue, self.addend, self.norm)
         before = [node for group in parts if group is not None for node in group.nodes]
         return [*before, *self.lookups, *([] if self.anchor is None else [self.anchor]), *self.chain]
 
@@ -127,9 +129,9 @@ def _prologue_of(
     if node is not groups[node].anchor or not all_launchers()[node.op_type].takes_prologue(Operation(node)):
         return None
     maker = (x := Operation(node).value(0)).producer()
-    if maker not in groups or groups[maker].anchor is not None or only_reader(x, idle, kept) is not node:
+    group = groups.get(maker) if maker else None
+    if group is None or group.anchor is not None or only_reader(x, idle, kept) is not node:
         return None
-    group = groups[maker]
     read = {value for each in group.chain for value in each.inputs if value and value.producer() not in group.chain}
     return group if sum(scalar(value) is None for value in read) <= _MOST_PROLOGUE_OPERANDS else None
 
@@ -195,6 +197,8 @@ def make_launches(group: Group, scope: Scope) -> list[Launch]:
         return [excitation.launch(make_site(group.feeder, scope), site)]
     if group.gate is not None:
         return _gated_launches(group.gate, site)
+    if group.norm is not None:
+        return normed.launches(site, make_site(group.norm, scope), stores_normed=group.stores_norm)
     if group.addend is not None:
         return paired.launches(site, make_site(group.addend, scope))
     if group.anchor is None:
@@ -205,7 +209,7 @@ def make_launches(group: Group, scope: Scope) -> list[Launch]:
 def _gated_launches(gate: Gate, scaling: Site) -> list[Launch]:
     scope, label = scaling.scope, gate.pool.nodes[-1].op_type
     pooling = [replace(launch, label=label) for launch in make_launches(gate.pool, scope)]
-    if (sums := gate.averaged and scope.sums.get(gate.averaged)) is not None:
+    if (sums := None if gate.averaged is None else scope.sums.get(gate.averaged)) is not None:
         pooling = [replace(each, when=select(sums.tiles, 0, each.when), is_alternative=True) for each in pooling]
     pool, first, second = (make_site(group, scope) for group in (gate.pool, gate.first, gate.second))
     scaled = excitation.launch_with_scaling(pool, first, second, scaling, sums)

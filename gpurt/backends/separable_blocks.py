@@ -120,7 +120,7 @@ def find_blocks(
 
     def pointwise_before(node: ir.Node) -> Group | None:
         maker = Operation(node).value(0).producer()
-        first = anchored(groups[maker].anchor) if maker in groups else None
+        first = anchored(groups[maker].anchor) if maker and maker in groups else None
         return first if first and separable.is_pointwise(Operation(first.nodes[0])) and feeds(first, node) else None
 
     def pointwise_after(middle: Group) -> Group | None:

@@ -159,7 +159,7 @@ def _reduce_numpy(value: np.ndarray | np.generic | np.dtype) -> tuple[Any, ...]:
         return _scalar, (np.asarray(value),)
     if value.dtype.hasobject:
         return _objects, (value.ravel().tolist(), value.dtype, value.shape)
-    return _array, (pickle.PickleBuffer(value.ravel().view(np.uint8)), value.dtype, value.shape)
+    return _array, (pickle.PickleBuffer(value.ravel().view(np.uint8).data), value.dtype, value.shape)
 
 
 def _is_kept_inside(arrays: list[np.ndarray], buffer: pickle.PickleBuffer) -> bool:
@@ -198,7 +198,7 @@ def _objects(elements: list[object], dtype: np.dtype, shape: tuple[int, ...]) ->
     return np.fromiter(elements, dtype, len(elements)).reshape(shape)
 
 
-def _scalar(array: np.ndarray) -> np.generic:
+def _scalar(array: np.ndarray) -> object:
     return array[()]
 
 

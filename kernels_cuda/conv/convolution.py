@@ -131,12 +131,13 @@ def implicit_gemm(
     merged = _merge_groups(weight, chunk_elements(x.dtype))
     groups, phases, filters, channels, *_ = merged.shape
     h, w = window
-    packed, lead_k = np.moveaxis(merged, 3, -1).reshape(groups, phases * filters, -1), 0
+    packed: np.ndarray = np.moveaxis(merged, 3, -1).reshape(groups, phases * filters, -1)
+    lead_k = 0
     if lead is not None:
         leading = _merge_groups(lead.weight[None, None], chunk_elements(x.dtype))[0]
         packed, lead_k = np.concatenate([leading, packed], axis=2), leading.shape[2]
     k = packed.shape[2]
-    if is_packed := packs_b(site, x.dtype):
+    if is_packed := packs_b(site, x.dtype, site.target):
         packed = pack_b(packed, x.dtype)
     zeros_at = packed.size if zero_point else -1
     if zero_point:

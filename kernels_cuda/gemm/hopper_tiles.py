@@ -69,6 +69,8 @@ class HopperTile:
         return min(room // stage, max(useful, 2), _MOST_STAGES)
 
     def suits(self, shape: GemmShape, target: Target) -> bool:
+        if shape.norms_rows and (self.m > 64 or self.n > 64 or self.splits > 1):
+            return False
         if self.splits > 1 and not (shape.is_fixed and shape.k_blocks >= 2 * self.splits):
             return False
         if self.keeps_b and not (shape.is_fixed and shape.packed_b and shape.n <= self.n * target.multiprocessors):

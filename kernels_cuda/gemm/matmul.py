@@ -57,8 +57,8 @@ def multiply(
     A NumPy array must have been made from `site.packable(1)`.
     """
     if isinstance(b, np.ndarray):
-        if b.ndim == 2 and b.size and packs_b(site, a.dtype):
-            return _multiply_by_packed(site, a, b, epilogue)
+        if b.ndim == 2 and b.size and packs_b(site, a.dtype, site.target):
+            return launch_gemm(site, packed_problem(site, a, b), epilogue)
         b = padded_rows(site, 1, b, a.dtype)
     if all(size == 1 for size in b.shape[:-2]):
         a, b = _as_matrices(site, a, (1, 1), product(a.shape[:-1])), _as_matrices(site, b, (1, 1), b.shape[-2])
@@ -75,12 +75,12 @@ def multiply(
     return launch_gemm(site, GemmProblem(_FILE, config, arguments, a.dtype, outer * inner, m, n, k), epilogue)
 
 
-def _multiply_by_packed(site: Site, a: Tensor, weight: np.ndarray, epilogue: Epilogue) -> list[Launch]:
+def packed_problem(site: Site, a: Tensor, weight: np.ndarray) -> GemmProblem:
     m, n, k = product(a.shape[:-1]), len(weight), round_up(weight.shape[1], chunk_elements(a.dtype))
     a, b = _as_matrices(site, a, (1, 1), m), site.packed_weight(1, pack_b(weight[None], a.dtype), a.dtype)
     config = {"n": n, "k": static(k), "b_stride": 0}
     arguments = (a, *a.strides[:3], b, 0, 0, 0, 1, 1, m, n, k)
-    return launch_gemm(site, GemmProblem(_FILE, config, arguments, a.dtype, 1, m, n, k, packed_b=True), epilogue)
+    return GemmProblem(_FILE, config, arguments, a.dtype, 1, m, n, k, packed_b=True)
 
 
 def _as_matrices(

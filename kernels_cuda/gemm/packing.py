@@ -5,16 +5,17 @@ That is TMA without a tensor map. A tensor map would do the same for activations
 
 import numpy as np
 
+from gpurt.graph.facts import Operation
 from gpurt.kernels_cuda.gemm.hopper_tiles import uses_warpgroups
 from gpurt.kernels_cuda.gemm.problem import chunk_elements
-from gpurt.kernels_cuda.launch.site import Site
+from gpurt.kernels_cuda.launch.site import Target
 from gpurt.support.fast_paths import FastPath
 
 
-def packs_b(site: Site, dtype: np.dtype) -> bool:
+def packs_b(operation: Operation, dtype: np.dtype, target: Target) -> bool:
     """Only a constant, since the copies start before the kernel ahead has finished."""
-    has_path = FastPath.BULK_COPIES in site.target.fast_paths and uses_warpgroups(site.target, dtype.itemsize)
-    return has_path and site.constant(1) is not None
+    has_path = FastPath.BULK_COPIES in target.fast_paths and uses_warpgroups(target, dtype.itemsize)
+    return has_path and operation.constant(1) is not None
 
 
 def pack_b(weight: np.ndarray, dtype: np.dtype) -> np.ndarray:

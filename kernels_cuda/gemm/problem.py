@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpurt.graph.dims import Dim, ceil_div, divides, maximum
+from gpurt.kernels_cuda.launch.launcher import ConfigValue
 from gpurt.plan.steps import Argument
 from gpurt.plan.tensors import Tensor
 
@@ -25,6 +26,7 @@ class GemmShape:
     epilogue_bytes: int  # What the epilogue reads and writes for each result.
     is_fixed: bool  # Whether the model fixes N and K, and there is one matrix b.
     packed_b: bool
+    norms_rows: bool = False  # See normed.py.
 
     @property
     def k_blocks(self) -> int:
@@ -40,7 +42,7 @@ class GemmProblem:
     """The kernel is named after its file. `arguments` fill its `Problem` struct."""
 
     file: str
-    config: Mapping[str, bool | int]
+    config: Mapping[str, ConfigValue]
     arguments: Sequence[Argument]
     dtype: np.dtype
     batches: Dim
@@ -49,11 +51,12 @@ class GemmProblem:
     k: Dim
     packed_b: bool = False
     taps: int = 1
+    norms_rows: bool = False
 
     def shape(self, epilogue_bytes: int) -> GemmShape:
         n, k = (size if isinstance(size, int) else _TYPICAL_SIZE for size in (self.n, self.k))
         is_fixed = (n, k, 1) == (self.n, self.k, self.batches)
-        return GemmShape(self.dtype.itemsize, n, k, self.taps, epilogue_bytes, is_fixed, self.packed_b)
+        return GemmShape(self.dtype.itemsize, n, k, self.taps, epilogue_bytes, is_fixed, self.packed_b, self.norms_rows)
 
     @property
     def rows(self) -> Dim:

@@ -55,12 +55,19 @@ def _ranges(shape: GemmShape, low: float, high: float, target: Target) -> list[t
     return [(tiles[tile], limits[start], limits[stop]) for tile, start, _, stop in edges]
 
 
-def choose_tiles(problem: GemmProblem, shape: GemmShape, target: Target) -> dict[Tile, Dim]:
+def choose_tiles(
+    rows: Dim, shape: GemmShape, target: Target, rows_above: int | None, most_rows: int | None
+) -> dict[Tile, Dim]:
     """Each tile, with the condition under which it runs."""
-    conditions: dict[Tile, Dim] = {}
-    for tile, above, most in _ranges(shape, *bounds(problem.rows), target):
-        has_started = 1 if above is None else less(above, problem.rows)
-        conditions[tile] = conditions.get(tile, 0) + has_started - (0 if most is None else less(most, problem.rows))
+    (low, high), conditions = bounds(rows), dict[Tile, Dim]()
+    low, high = (
+        low if rows_above is None else max(low, rows_above + 1),
+        high if most_rows is None else min(high, most_rows),
+    )
+    for tile, start, stop in _ranges(shape, low, high, target):
+        above, most = start or rows_above, stop or most_rows
+        has_started = 1 if above is None else less(above, rows)
+        conditions[tile] = conditions.get(tile, 0) + has_started - (0 if most is None else less(most, rows))
     return {tile: when for tile, when in conditions.items() if when != 0}
 
 
@@ -69,10 +76,13 @@ def _bytes_per_result(arguments: Sequence[object]) -> int:
     return sum(x.dtype.itemsize for x in arguments if isinstance(x, Tensor) and x.buffer.lifetime is not Lifetime.MODEL)
 
 
-def launch_gemm(site: Site, problem: GemmProblem, epilogue: Epilogue) -> list[Launch]:
+def launch_gemm(
+    site: Site, problem: GemmProblem, epilogue: Epilogue, *, rows_above: int | None = None, most_rows: int | None = None
+) -> list[Launch]:
+    """Outside the limits on its rows, if any are given, none of the launches runs."""
     site.require(at_most(problem.k, 2**30 - 1), "fewer than 2^30 terms in each sum")
     shape, launches = problem.shape(_bytes_per_result(epilogue.arguments)), list[Launch]()
-    for tile, when in choose_tiles(problem, shape, site.target).items():
+    for tile, when in choose_tiles(problem.rows, shape, site.target, rows_above, most_rows).items():
         launch = tile.launch(site, problem, shape, epilogue)
         variant = Variant(tile.name, shape, problem.rows, len(problem.arguments))
         launches.append(replace(launch, when=when, is_alternative=bool(launches), variant=variant))

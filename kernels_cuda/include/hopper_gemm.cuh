@@ -235,9 +235,17 @@ template <class Config> struct SplitK {
     }
 };
 
-template <class Config, class Problem>
+// A kernel may have each consumer warp look at its rows of a as they pass, and change its sums before the epilogue.
+struct NoObserver {
+    __device__ __forceinline__ void begin(i64 first_m, i64 tile_n) {}
+    __device__ __forceinline__ void observe(const unsigned char* stage) {}
+    template <class Sums> __device__ __forceinline__ void finish(Sums& sums) {}
+};
+
+template <class Config, class Problem, class Observer>
 __device__ __forceinline__ void consume(const Problem& problem, const typename Config::Epilogue& epilogue,
-                                        const Share<Config, Problem>& share, const Ring<Config>& ring, u32 warpgroup) {
+                                        const Share<Config, Problem>& share, const Ring<Config>& ring, u32 warpgroup,
+                                        Observer& observer) {
     using Mine = Results<Config, Problem>;
     const u32 team = Config::teams > 1 ? warpgroup / Config::team_size : 0;
     const u32 top = warpgroup % Config::team_size * Mine::slabs * 64, lane = threadIdx.x % 32;
@@ -252,6 +260,7 @@ __device__ __forceinline__ void consume(const Problem& problem, const typename C
         for (int i = 0; i < Mine::ahead; ++i) {
             if (Config::splits == 1 || SplitK<Config>::owner(i) == share.split) results.load(i);
         }
+        observer.begin(results.m, corner.n);
         if constexpr (Ring<Config>::keeps_b) mbarrier_wait(&barriers.kept_b, 0);
         if (Config::teams > 1 && count > 0) mbarrier_wait(barriers.turn + team, (count - 1) / Config::teams % 2);
 
@@ -274,6 +283,7 @@ __device__ __forceinline__ void consume(const Problem& problem, const typename C
                 }
             }
             warpgroup_commit();
+            observer.observe(ring.a(at.stage));
             warpgroup_wait<1>();
             if (k_block > 0 && lane == 0) mbarrier_arrive(barriers.empty + previous);
             previous = at.stage;
@@ -282,6 +292,7 @@ __device__ __forceinline__ void consume(const Problem& problem, const typename C
         warpgroup_wait<0>();
 #pragma unroll
         for (int slab = 0; slab < Mine::slabs; ++slab) pin_registers(results.sums[slab]);
+        observer.finish(results.sums);
 
         if constexpr (Config::splits > 1) {
             return SplitK<Config>::finish(results, ring, share.split);
@@ -298,8 +309,9 @@ __device__ __forceinline__ void consume(const Problem& problem, const typename C
 }
 
 // The grid has at most a block for each tile, or with split-K exactly a cluster for each.
-template <class Config, class Problem>
-__device__ __forceinline__ void hopper_gemm(const Problem& problem, const typename Config::Epilogue& epilogue) {
+template <class Config, class Problem, class Observer = NoObserver>
+__device__ __forceinline__ void hopper_gemm(const Problem& problem, const typename Config::Epilogue& epilogue,
+                                            Observer observer = {}) {
     constexpr int consumers = Config::teams * Config::team_size;
     const Ring<Config> ring;
     const Share<Config, Problem> share(problem);
@@ -329,7 +341,7 @@ __device__ __forceinline__ void hopper_gemm(const Problem& problem, const typena
     const u32 warpgroup = __shfl_sync(0xffffffffu, threadIdx.x / 128, 0);
     if (warpgroup < consumers) {
         if constexpr (Config::consumer_registers > 0) grow_registers<Config::consumer_registers>();
-        consume<Config>(problem, epilogue, share, ring, warpgroup);
+        consume<Config>(problem, epilogue, share, ring, warpgroup, observer);
     } else {
         if constexpr (Config::consumer_registers > 0) shrink_registers<Config::producer_registers>();
         produce<Config>(problem, share, ring);

@@ -1,17 +1,33 @@
+#include "norm.cuh"
 #include "rows.cuh"
 
-// Layer norm, or RMS norm if not `centred`. The scale and the bias are part of the epilogue.
+// The mean, or 0 if the norm is not `centred`, and the mean square about it.
+template <class Config> __device__ __forceinline__ float2 moments(const Row<Config>& row, float count) {
+    float mean = 0.0f;
+    if constexpr (Config::centred) mean = row.reduce(0.0f, [](float x) { return x; }, Sum()) / count;
+    // A second pass, because the mean square less the squared mean cancels when the mean is large.
+    return {mean, row.reduce(0.0f, [&](float x) { return (x - mean) * (x - mean); }, Sum()) / count};
+}
+
+// Layer norm or RMS norm. The scale and the bias are part of the epilogue.
 template <class Config> __global__ void __launch_bounds__(Config::threads)
     layer_norm(const Rows<Config> rows, const typename Config::Epilogue epilogue) {
     await_turn();
     const Row<Config> row(rows, epilogue);
-    const float count = float(rows.columns);
-    float mean = 0.0f;
-    if constexpr (Config::centred) mean = row.reduce(0.0f, [](float x) { return x; }, Sum()) / count;
-    // A second pass, because the mean square less the squared mean cancels when the mean is large.
-    const float variance = row.reduce(0.0f, [&](float x) { return (x - mean) * (x - mean); }, Sum()) / count;
-    const float factor = rsqrtf(variance + Config::epsilon);
-    row.write([&](float x) { return (x - mean) * factor; });
+    const float2 found = moments(row, rows.columns);
+    const float factor = rsqrtf(found.y + Config::epsilon);
+    row.write([&](float x) { return (x - found.x) * factor; });
+}
+
+// The same, for a GEMM that has the rest of the norm in its weights (see gemm/normed.py).
+template <class Config> __global__ void __launch_bounds__(Config::threads)
+    row_factors(const Rows<Config> rows, const typename Config::Epilogue epilogue, float* factors) {
+    await_turn();
+    const Row<Config> row(rows, epilogue);
+    const float2 found = moments(row, rows.columns);
+    const float factor = folded_factor<Config>(found.x, found.y);
+    if (row.start == 0 && row.index < rows.count) factors[row.index] = factor;
+    if constexpr (Config::stores_normed) row.write([&](float x) { return (x - found.x) * factor; });
 }
 
 // Scales a row to length 1, in the norm of power 1 or 2. A row of zeros stays as it is.

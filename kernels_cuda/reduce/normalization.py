@@ -5,6 +5,7 @@ from dataclasses import replace
 from gpurt.graph.dims import product
 from gpurt.graph.facts import FLOAT32, FLOATS, Operation
 from gpurt.kernels_cuda.elementwise.elementwise import compute, copy
+from gpurt.kernels_cuda.elementwise.formula import Formula
 from gpurt.kernels_cuda.launch.launcher import launcher, literal
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.kernels_cuda.reduce.reduction import moments
@@ -22,13 +23,24 @@ def _takes_prologue(operation: Operation) -> bool:
     return operation.axis(-1) == operation.rank() - 1 and takes_prologue(operation)
 
 
+def affine_formula(site: Site) -> Formula:
+    affine = "{acc} = {acc} * {0} + {1};" if site.has(2) else "{acc} = {acc} * {0};"
+    return site.formula.preceded_by(affine, *map(site.input, site.indices[1:]))
+
+
+def norm_config(operation: Operation) -> dict[str, bool | float]:
+    return {
+        "centred": operation.op_type == "LayerNormalization",
+        "epsilon": float(operation.attribute("epsilon", 1e-5)),
+    }
+
+
 @launcher(
     "LayerNormalization", "RMSNormalization", declines=_declines, takes_epilogue=True, takes_prologue=_takes_prologue
 )
 def layer_normalization(site: Site) -> list[Launch]:
     (producing, x), axis, out = site.computed_input(), site.axis(-1), site.output(channels_last=False)
-    affine = "{acc} = {acc} * {0} + {1};" if site.has(2) else "{acc} = {acc} * {0};"
-    formula = site.formula.preceded_by(affine, *map(site.input, site.indices[1:]))
+    formula = affine_formula(site)
     if axis < x.rank - 1:
         flat = (*x.shape[:axis], product(x.shape[axis:]))
         operands = [
@@ -37,17 +49,8 @@ def layer_normalization(site: Site) -> list[Launch]:
         ]
         x, out, formula = site.reshaped(x, flat), site.reshaped(out, flat), replace(formula, operands=tuple(operands))
         producing = replace(producing, operands=(x,))
-    centred, epsilon = site.op_type == "LayerNormalization", float(site.attribute("epsilon", 1e-5))
     return row_launches(
-        site,
-        "reduce/normalization.cu",
-        "layer_norm",
-        (producing, x),
-        axis,
-        formula,
-        out,
-        centred=centred,
-        epsilon=epsilon,
+        site, "reduce/normalization.cu", "layer_norm", (producing, x), axis, formula, out, **norm_config(site)
     )
 
 

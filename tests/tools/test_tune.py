@@ -94,6 +94,7 @@ def test_a_tile_that_computes_something_else_stops_the_tuning(layer, command, mo
 def test_a_named_profile_opens_or_says_why_not(layer, change, complaint):
     path, _, file = layer
     entry = '"itemsize": 2, "n": 32, "k": 64, "taps": 1, "epilogue_bytes": 4, "is_fixed": true, "packed_b": true'
+    entry += ', "norms_rows": false'
     text = (
         f'{{"format": "gpurt.device-profile", "version": 1, "gpu": "{gpurt.device.open_device(0).name}",\n'
         f'"slower_paths": ["branches"], "gemms": [{{{entry}, "rows": 9, "us": {{"a tile": 2.5}}}}]}}\n'

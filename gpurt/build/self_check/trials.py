@@ -170,6 +170,15 @@ TRIALS = (
         "batched product", "gemm", "fp16", (70, 88), "a = Transpose<perm = [0, 2, 1]>(x) y = MatMul(x, a)", filling=2
     ),
     Trial("large product", "gemm", "fp16", (1544,), "y = MatMul(x, w)", {"w": (1544, 760)}, 48),
+    Trial(
+        "norm between products",
+        "gemm",
+        "fp16",
+        (72,),
+        "a = MatMul(x, w) b = LayerNormalization(a, scale, bias) c = MatMul(b, v) y = Add(c, b)",
+        {"w": (72, 136), "scale": (136,), "bias": (136,), "v": (136, 136)},
+        48,
+    ),
     _attention("fp32"),
     _attention("fp16"),
     Trial(
