@@ -118,6 +118,19 @@ __device__ __forceinline__ void multiply_pv(float (&acc)[OutMmasN][4], const flo
     }
 }
 
+// A thread's columns of a row whose weights are all 0. They are NaN where a value is not finite, and otherwise 0.
+template <int HeadDim, class T>
+__device__ __forceinline__ void store_unweighted(T* to, const Strided<const T>& v, const T* matrix, i64 key_count) {
+#pragma unroll 1
+    for (int j = 0; key_of(j) < HeadDim; ++j) {
+        float sum = 0;
+#pragma unroll 1
+        for (i64 key = 0; key < key_count; ++key)
+            sum += 0.0f * convert<float>(matrix[key * v.row_stride + key_of(j) * v.column_stride]);
+        to[key_of(j)] = convert<T>(sum);
+    }
+}
+
 template <class Config> __global__ void __launch_bounds__(Config::warps * 32)
     attention(const Strided<const typename Config::T> q, const Strided<const typename Config::T> k,
               const Strided<const typename Config::T> v, const Strided<const typename Config::Mask> mask,
@@ -187,7 +200,7 @@ template <class Config> __global__ void __launch_bounds__(Config::warps * 32)
                 bool is_seen = key_of(j) < visible[row];
                 score *= Config::scale;
                 if constexpr (Config::has_mask && is_same<typename Config::Mask, bool>) {
-                    is_seen = entries[row][j];
+                    score = entries[row][j] ? score : __int_as_float(Config::masked_score_bits);
                 } else if constexpr (Config::has_mask) {
                     score += convert<float>(entries[row][j]);
                 }
@@ -215,7 +228,8 @@ template <class Config> __global__ void __launch_bounds__(Config::warps * 32)
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
         const float total = warp_reduce<4>(row_sum[row], Sum{});
-        const float factor = total == 0 ? 0.0f : 1.0f / total;  // A query that may see no key gives zeros.
+        // A query that may see no key gives zeros, unless it is to give NaN as a lone softmax does.
+        const float factor = total == 0 && !(Config::keeps_nan_rows && key_count > 0) ? 0.0f : 1.0f / total;
         if (my_query + row * 8 >= query_count) continue;
         T* to = out.matrix(batch, head) + (my_query + row * 8) * out.row_stride;
 #pragma unroll
@@ -230,5 +244,7 @@ template <class Config> __global__ void __launch_bounds__(Config::warps * 32)
                 if (column + 1 < Config::v_head_dim) to[column + 1] = both[1];
             }
         }
+        if (Config::zeroes_nan_rows && total != total)
+            store_unweighted<Config::v_head_dim>(to, v, value_matrix, key_count);
     }
 }

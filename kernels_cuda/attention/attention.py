@@ -1,5 +1,7 @@
 """Fused attention."""
 
+import numpy as np
+
 from gpurt.graph.dims import Dim, ceil_div, static
 from gpurt.graph.facts import BOOL, FLOATS, Operation
 from gpurt.kernels_cuda.gemm.problem import moves_in_chunks
@@ -59,6 +61,9 @@ def attention(site: Site) -> list[Launch]:
         Mask=BOOL if mask is None else mask.dtype,
         has_mask=mask is not None,
         mask_is_dense=mask is not None and mask.strides[3] == 1,
+        masked_score_bits=int(np.float32(site.attribute("masked_score", -np.inf)).view(np.int32)),
+        keeps_nan_rows=site.attribute("nan_rows") == "kept",
+        zeroes_nan_rows=site.attribute("nan_rows") == "zeroed",
         is_causal=bool(site.attribute("is_causal")),
         scale=float(site.attribute("scale", qk_head_dim**-0.5)),
         qk_head_dim=qk_head_dim,

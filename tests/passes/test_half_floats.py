@@ -41,14 +41,6 @@ def test_a_large_factor_after_a_lowered_product(op_type, constant):
     assert run_in_half(model, np.array([[100]], np.float32))[0].item() == 409600
 
 
-def test_a_fused_mask_has_the_type_of_the_queries():
-    g = Builder()
-    x = g.input("n", 2, "t", 8, dtype=np.float16)
-    scores = g.Where(g.input("t", "t", dtype=bool), g.MatMul(x, g.Transpose(x, perm=[0, 1, 3, 2])), half(-np.inf))
-    (attention,) = (node for node in optimized(g.model(g.MatMul(g.Softmax(scores), x))) if node.op_type == "Attention")
-    assert [facts(value).dtype for value in attention.inputs] == [np.float16] * 4
-
-
 @pytest.mark.parametrize(
     ("weights", "fits"),
     [

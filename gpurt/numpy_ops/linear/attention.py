@@ -15,6 +15,8 @@ from .matmul import matmul
 # Scores are made and consumed for as many items of the batch as fit in this, so memory does not grow with it.
 _SCORE_ELEMENTS = 1 << 17
 
+NanRows = Literal["zeroed if masked", "kept", "zeroed"]
+
 
 def _split_heads(x: np.ndarray, heads: int | None) -> np.ndarray:
     """`x` with the axes (batch, heads, length, head size)."""
@@ -30,12 +32,13 @@ def _merge_heads(x: np.ndarray) -> np.ndarray:
     return x.swapaxes(1, 2).reshape(batch, length, heads * size)
 
 
-def _as_bias(mask: np.ndarray, keys: int) -> np.ndarray:
-    """A mask as an addend to the scores. Keys past its end are masked, except that a length of 1 broadcasts."""
-    bias = np.where(mask, np.float32(0), np.float32(-np.inf)) if mask.dtype == bool else widen(mask)
-    if bias.ndim and 1 < bias.shape[-1] < keys:
-        bias = np.pad(bias, [(0, 0)] * (bias.ndim - 1) + [(0, keys - bias.shape[-1])], constant_values=-np.inf)
-    return bias
+def _for_all_keys(mask: np.ndarray, keys: int) -> np.ndarray:
+    """Keys past its end are masked, except that a length of 1 broadcasts."""
+    mask = widen(mask)
+    if mask.ndim and 1 < mask.shape[-1] < keys:
+        widths = [(0, 0)] * (mask.ndim - 1) + [(0, keys - mask.shape[-1])]
+        mask = np.pad(mask, widths, constant_values=False if mask.dtype == bool else -np.inf)
+    return mask
 
 
 def _position_masks(
@@ -55,13 +58,17 @@ def _position_masks(
     return masks
 
 
-def _masked_softmax(scores: np.ndarray) -> None:
-    """Softmax in place. A row that is wholly minus infinity becomes zeros."""
+def _masked_softmax(scores: np.ndarray, nan_rows: NanRows) -> None:
+    """Softmax in place."""
     peak = maximum_over(scores, (3,))
-    scores -= np.where(peak == -np.inf, 0, peak)
+    scores -= peak
     np.exp(scores, out=scores)
-    # Any other row has a 1 in it, at its peak.
-    scores /= np.maximum(scores.sum(3, keepdims=True), 1)
+    scores /= scores.sum(3, keepdims=True)
+    if (
+        nan_rows != "kept"
+        and (is_zero := peak == -np.inf if nan_rows == "zeroed if masked" else ~np.isfinite(peak)).any()
+    ):
+        np.copyto(scores, 0, where=is_zero)
 
 
 @op("Attention")
@@ -77,6 +84,8 @@ def attention(
     is_causal: int = 0,
     kv_num_heads: int | None = None,
     left_window_size: int = -1,
+    masked_score: float = -math.inf,
+    nan_rows: NanRows = "zeroed if masked",
     q_num_heads: int | None = None,
     qk_matmul_output_mode: Literal[0, 1, 2, 3] = 0,
     right_window_size: int = -1,
@@ -85,6 +94,11 @@ def attention(
     softmax_precision: int | None = None,
     outputs: int = 1,
 ) -> tuple[np.ndarray, ...]:
+    """Two attributes are gpurt's own, for attention that it fused.
+
+    `masked_score` replaces each score that a boolean mask leaves out. `nan_rows` says what becomes of a row whose
+    softmax is NaN, as it is for one that is wholly minus infinity.
+    """
     packed = q.ndim == 3
     q, k, v = _split_heads(q, q_num_heads), _split_heads(k, kv_num_heads), _split_heads(v, kv_num_heads)
     past = 0
@@ -102,7 +116,8 @@ def attention(
     right = 0 if is_causal else right_window_size
     masks += _position_masks(queries, keys, past, nonpad_kv_seqlen, left_window_size, right)
     score_shape = (batch, heads, queries, keys)
-    biases = [np.broadcast_to(_as_bias(mask, keys), score_shape) for mask in masks]
+    masks = [_for_all_keys(mask, keys) for mask in masks]
+    masks = [np.broadcast_to(~mask if mask.dtype == bool else mask, score_shape) for mask in masks]
     factor = 1 / math.sqrt(max(size, 1)) if scale is None else scale
     in_double = softmax_precision is not None and numpy_dtype(softmax_precision) == np.float64
     result = np.empty((batch, queries, heads, v.shape[3]), q.dtype).swapaxes(1, 2)
@@ -122,12 +137,15 @@ def attention(
         if softcap > 0:
             scores = softcap * np.tanh(scores / softcap)
         expose(1, block, scores)
-        for bias in biases:
-            scores += bias[block]
+        for mask in masks:
+            if mask.dtype == bool:
+                np.copyto(scores, masked_score, where=mask[block])
+            else:
+                scores += mask[block]
         expose(2, block, scores)
         if in_double:
             scores = scores.astype(np.float64, copy=False)
-        _masked_softmax(scores)
+        _masked_softmax(scores, nan_rows)
         expose(3, block, scores)
         result[block] = matmul(scores.reshape(*stacked, keys), widen(v[block])).reshape(count, *result.shape[1:])
     return _merge_heads(result) if packed else result, k, v, exposed

@@ -1,4 +1,8 @@
-"""Finds softmax(scale * q @ k + mask) @ v, so that the scores never reach memory."""
+"""Finds softmax(scale * q @ k + mask) @ v, so that the scores never reach memory.
+
+ONNX's Attention adds its mask, and zeroes a row that is wholly masked. The ops that it replaces may do neither, so the
+node gets gpurt's own attributes `masked_score` and `nan_rows` to say what they did.
+"""
 
 import math
 
@@ -11,7 +15,8 @@ from gpurt.graph.facts import FLOATS, Operation, facts
 from gpurt.graph.shapes.inference import has_exact_shapes
 
 _MAX_HEAD_DIM = 256  # Past this a head does not fit in registers, and separate GEMMs do better.
-_SWALLOWS_ANY_SCORE = -1e30  # Adding this to a score gives the same float32 as putting it in the score's place.
+_LEAST_SCALE = 1e-30  # A product of factors may be out of float32's range, though each is in it.
+_HIGHEST_FILL = -1e30  # A higher one is a score like any other, and no mask.
 
 
 def fuse_attention(graph: ir.Graph) -> None:
@@ -47,7 +52,7 @@ def _scaled_qk(scores: ir.Value) -> tuple[Operation, float] | None:
 
 
 def _without_nan_guard(weights: ir.Value) -> ir.Value:
-    """Where(IsNaN(p), 0, p) zeroes a row that is wholly masked, which Attention does itself."""
+    """Where(IsNaN(p), 0, p) zeroes a row that is wholly masked, or that has NaN among its scores."""
     users = {user.op_type: user for user in readers(weights)}
     if len(readers(weights)) == 2 and users.keys() == {"IsNaN", "Where"}:
         condition, fill, kept = users["Where"].inputs
@@ -82,25 +87,30 @@ def _fuse(softmax: Operation) -> None:
     (query, query_scale), (key, key_scale) = (_without_scale(qk.value(index)) for index in (0, 1))
     value, scale = Operation(last).value(1), scale * query_scale * key_scale
     shapes = [qk.shape(0), qk.shape(1), Operation(last).shape(1)]
-    if scale <= 0 or any(len(shape) != softmax.rank() or shape[:-2] != shapes[0][:-2] for shape in shapes):
+    if not _LEAST_SCALE <= scale <= 1 / _LEAST_SCALE:
+        return
+    if any(len(shape) != softmax.rank() or shape[:-2] != shapes[0][:-2] for shape in shapes):
         return
     if not all(isinstance(width, int) and 0 < width <= _MAX_HEAD_DIM for width in (shapes[0][-1], shapes[2][-1])):
         return
-    mask = None
-    if masking is not None and (mask := _additive_mask(masking, position, qk.output_shape(), last)) is None:
-        return
-    redirect(last.outputs[0], _attention(last, query, key, value, mask, scale))
+    mask, fill = None, None
+    if masking is not None:
+        if masking.op_type == "Where":
+            fill = scalar(masking.value(3 - position))
+            if fill is None or not fill <= _HIGHEST_FILL or masking.rank(3 - position) > qk.rank():
+                return
+        if (mask := _mask(masking, position, qk.output_shape(), last)) is None:
+            return
+    nan_rows = "kept" if weights is softmax.node.outputs[0] else "zeroed"
+    result = _attention(last, [query, key, value, mask], scale=scale, masked_score=fill, nan_rows=nan_rows)
+    redirect(last.outputs[0], result)
 
 
-def _additive_mask(masking: Operation, position: int, scores: Shape, before: ir.Node) -> ir.Value | None:
-    if masking.op_type == "Add":
-        mask = masking.value(1 - position)
-    else:
-        fill = scalar(masking.value(3 - position))
-        if fill is None or not fill <= _SWALLOWS_ANY_SCORE:
-            return None
-        choices = [np.array(0, masking.output_dtype()), np.array(fill, masking.output_dtype())]
-        mask = apply(before, "Where", masking.value(0), *(choices if position == 1 else choices[::-1]))
+def _mask(masking: Operation, position: int, scores: Shape, before: ir.Node) -> ir.Value | None:
+    """What is added to the scores, or which of them are kept."""
+    mask = masking.value(1 - position if masking.op_type == "Add" else 0)
+    if position == 2:
+        mask = apply(before, "Not", mask)
     shape = facts(mask).shape
     if shape is None or not _can_broadcast(shape, scores):
         return None
@@ -112,13 +122,10 @@ def _additive_mask(masking: Operation, position: int, scores: Shape, before: ir.
     return mask
 
 
-def _attention(
-    before: ir.Node, query: ir.Value, key: ir.Value, value: ir.Value, mask: ir.Value | None, scale: float
-) -> ir.Value:
-    inputs, heads = [query, key, value, mask], np.array([1])
-    has_heads = len(facts(query).shape or ()) == 4
+def _attention(before: ir.Node, inputs: list[ir.Value | None], **attributes: float | str | None) -> ir.Value:
+    heads, has_heads = np.array([1]), len(Operation(before).output_shape()) == 4
     if not has_heads:
         inputs = [each and apply(before, "Unsqueeze", each, heads) for each in inputs]
     inputs[1] = apply(before, "Transpose", inputs[1], perm=[0, 1, 3, 2])
-    result = apply(before, "Attention", *inputs, scale=scale)
+    result = apply(before, "Attention", *inputs, **attributes)
     return result if has_heads else apply(before, "Squeeze", result, heads)
