@@ -159,7 +159,8 @@ def _reduce_numpy(value: np.ndarray | np.generic | np.dtype) -> tuple[Any, ...]:
         return _scalar, (np.asarray(value),)
     if value.dtype.hasobject:
         return _objects, (value.ravel().tolist(), value.dtype, value.shape)
-    return _array, (pickle.PickleBuffer(value.ravel().view(np.uint8).data), value.dtype, value.shape)
+    elements: Any = value.ravel().view(np.uint8)  # To a type checker, an array is a buffer only from Python 3.12.
+    return _array, (pickle.PickleBuffer(elements), value.dtype, value.shape)
 
 
 def _is_kept_inside(arrays: list[np.ndarray], buffer: pickle.PickleBuffer) -> bool:
