@@ -14,19 +14,21 @@ def main():
     parser = argparse.ArgumentParser(description="Compares gpurt with ONNX Runtime on random graphs.")
     parser.add_argument("--graphs", type=int, default=2000)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--step", type=int, default=1, help="2 draws only one of the two kinds of graph")
     parser.add_argument("--device", choices=("cpu", "emulated", "cuda"), default="cpu")
-    parser.add_argument("--precision", choices=("fp32", "fp16"), default="fp32")
+    parser.add_argument("--precision", choices=("fp32", "fp16", "bf16"), default="fp32")
     options = parser.parse_args()
     emulated = options.device == "emulated"
     runs, failed = Counter(), []
     with install().plugged_in() if emulated else contextlib.nullcontext():
-        for seed in range(options.first_seed, options.first_seed + options.graphs):
+        for seed in range(options.first_seed, options.first_seed + options.graphs * options.step, options.step):
             try:
                 runs += check_graph(seed, "cuda" if emulated else options.device, options.precision)
-            except Exception:
+            except Exception as error:
                 failed.append(seed)
-                print(f"Seed {seed} failed:\n{traceback.format_exc(limit=-2)}", flush=True)
-    print(f"{options.graphs} graphs on {options.device}, runs: {dict(runs)}, failed seeds: {failed}")
+                print(f"Seed {seed} failed: {''.join(traceback.format_exception_only(error))}", flush=True)
+    print(*(f"{count:8d} {verdict}" for verdict, count in runs.most_common()), sep="\n")
+    print(f"{options.graphs} graphs on {options.device}, failed seeds: {failed}")
     return bool(failed)
 
 

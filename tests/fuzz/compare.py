@@ -1,71 +1,30 @@
 """Runs one random graph with and without fusions, against ONNX Runtime."""
 
 import contextlib
-import copy
 import os
+import warnings
 from collections import Counter
 from unittest import mock
-
-import numpy as np
-import onnx
-from onnx import helper
 
 import gpurt
 from gpurt.build.assemble import assemble
 from gpurt.build.lower import lower
 from gpurt.build.settings import choose_settings
 from gpurt.frontends import read_bytes
+from gpurt.graph.dims import evaluate, symbols_in
+from gpurt.graph.facts import facts, requirements
+from gpurt.graph.shapes.assumptions import Assumption
 from gpurt.model import Model
-from tests.comparison import reference_session
+from gpurt.plan.report import input_sizes
 from tests.fuzz.graphs import random_graph
+from tests.fuzz.oracle import run_onnx_runtime
+from tests.fuzz.schema_ops import random_chain
+from tests.fuzz.verdict import Verdicts
 from tests.planning import H100
 
-# Of the largest expected magnitude, or of 1: a small result may be the difference of larger ones.
-_TOLERANCES = {"fp32": 2e-4, "fp16": 5e-2}
 FOR_A_GPU = "for a GPU"
 REPLAYED = "replayed"
-
-
-def _with_empty_means_as_nan(graph):
-    """ONNX leaves the mean of nothing undefined. ONNX Runtime's is 0, so its graph gets 0 / Size(x) added."""
-    nodes = []
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                _with_empty_means_as_nan(attribute.g)
-        nodes.append(copy.deepcopy(node))
-        if node.op_type == "ReduceMean":
-            name = node.output[0]
-            nodes[-1].output[0] = f"{name}_mean"
-            nodes += [
-                helper.make_node("Size", node.input[:1], [f"{name}_size"]),
-                helper.make_node("Cast", [f"{name}_size"], [f"{name}_count"], to=onnx.TensorProto.FLOAT),
-                helper.make_node("Sub", [f"{name}_count"] * 2, [f"{name}_zero"]),
-                helper.make_node("Div", [f"{name}_zero", f"{name}_count"], [f"{name}_term"]),
-                helper.make_node("Add", [f"{name}_mean", f"{name}_term"], [name]),
-            ]
-    del graph.node[:]
-    graph.node.extend(nodes)
-
-
-def _expected_outputs(content, all_feeds):
-    """None for inputs that ONNX Runtime refuses."""
-    results = [None] * len(all_feeds)
-    for index, feeds in enumerate(all_feeds):
-        try:
-            results[index] = reference_session(content).run(None, feeds)
-        except Exception as error:  # Its errors share no base class.
-            if "onnxruntime" not in type(error).__module__:
-                raise
-    return results
-
-
-def _assert_agrees(outputs, expected, precision):
-    for (name, actual), wanted in zip(outputs.items(), expected, strict=True):
-        assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), f"{name}: {actual.shape}, {wanted.shape}"
-        scale = np.abs(wanted[np.abs(wanted) < 1e3]).max(initial=1)
-        tolerance = _TOLERANCES[precision] * (wanted.dtype.kind == "f")
-        np.testing.assert_allclose(actual, wanted, rtol=tolerance, atol=tolerance * scale, err_msg=name)
+REFUSED = "refused by ONNX Runtime"
 
 
 def _load(content, device, precision, fuses):
@@ -75,29 +34,58 @@ def _load(content, device, precision, fuses):
     """
     settings = choose_settings(H100 if fuses == FOR_A_GPU else device, precision, fuses=bool(fuses))
     with mock.patch.dict(os.environ, GPURT_SEPARATE_BUFFERS=str(int(fuses != REPLAYED))):
-        return Model(assemble(lower(read_bytes(content), settings)))
+        return assemble(lower(read_bytes(content), settings))
+
+
+def _assert_was_foreseen(built, feeds, outputs, verdicts):
+    """Kernels trust the shape rules, and never see what NumPy's ops make of the same sizes."""
+    graph, sizes = built.lowered.graph, input_sizes(built.plan, {name: x.shape for name, x in feeds.items()})
+    needs = [need for node in graph for need in requirements(node) if sizes.keys() >= symbols_in([need.holds])]
+    if unmet := next((need for need in needs if not evaluate(need.holds, sizes)), None):
+        assert isinstance(unmet, Assumption) or verdicts.excuse, f"a GPU would refuse: {unmet.node.name} {unmet.need}"
+        return
+    for value, (name, output) in zip(graph.outputs, outputs.items(), strict=True):
+        known = facts(value)
+        assert known.dtype in (None, output.dtype), f"{name} was inferred as {known.dtype}, but is {output.dtype}"
+        if known.shape is not None and sizes.keys() >= symbols_in(known.shape):
+            shape = tuple(evaluate(size, sizes) for size in known.shape)
+            assert shape == output.shape, f"{name} was inferred as {shape}, but is {output.shape}"
+
+
+def draw(seed):
+    """Even seeds give graphs of the patterns that passes rewrite, and odd ones chains of any ops."""
+    return (*random_chain(seed), ()) if seed % 2 else random_graph(seed)
 
 
 def check_graph(seed, device="cpu", precision="fp32", fusions=(True, False)):
-    """Raises at a disagreement. Counts the runs that were compared, and those for which there was no reference."""
-    proto, all_feeds = random_graph(seed)
-    content, counts = proto.SerializeToString(), Counter()
-    _with_empty_means_as_nan(proto.graph)
-    references = _expected_outputs(proto.SerializeToString(), all_feeds)
+    """Raises at a disagreement. Counts the runs by their verdicts."""
+    proto, all_feeds, steps = draw(seed)
+    content, counts, cases = proto.SerializeToString(), Counter(), []
+    for feeds in all_feeds:
+        expected = run_onnx_runtime(proto, feeds)
+        cases.append((feeds, expected and Verdicts(proto, feeds, expected, precision, steps)))
     for fuses in (*fusions, FOR_A_GPU if device == "cpu" else REPLAYED):
-        model = None
-        for feeds, expected in zip(all_feeds, references, strict=True):
+        built = None
+        for feeds, verdicts in cases:
             try:
-                model = model or _load(content, device, precision, fuses)
-                if fuses == REPLAYED:  # With other values, or the arena would already hold the answer.
-                    with contextlib.suppress(gpurt.Error):
-                        model.run({name: -x if x.dtype.kind == "f" else x for name, x in feeds.items()})
-                outputs = model.run(feeds)
-                if expected is not None:
-                    _assert_agrees(outputs, expected, precision)
+                built = built or _load(content, device, precision, fuses)
+                outputs = _run(Model(built), feeds, twice=fuses == REPLAYED)
+                counts[verdicts.on(outputs) if verdicts else REFUSED] += 1
+                if verdicts:
+                    _assert_was_foreseen(built, feeds, outputs, verdicts)
             except Exception as error:
-                if expected is not None or not isinstance(error, gpurt.Error):
-                    error.add_note(f"seed {seed}, fuses={fuses}, inputs {[each.shape for each in feeds.values()]}")
+                if not isinstance(error, gpurt.Error) or (verdicts and not verdicts.excuse):
+                    ops = " ".join(node.op_type for node in proto.graph.node)
+                    error.add_note(f"seed {seed}, fuses={fuses}, inputs {[x.shape for x in feeds.values()]}: {ops}")
                     raise
-            counts["without a reference" if expected is None else "compared"] += 1
+                counts[verdicts.excuse if verdicts else REFUSED] += 1
     return counts
+
+
+def _run(model, feeds, twice):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*not finite")
+        if twice:  # With other values, or the arena would already hold the answer.
+            with contextlib.suppress(gpurt.Error):
+                model.run({name: -x if x.dtype.kind == "f" else x for name, x in feeds.items()})
+        return model.run(feeds)

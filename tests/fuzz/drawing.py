@@ -54,6 +54,10 @@ class Drawing:
     def input(self, *shape):
         return Tensor(self.g.input(*shape), shape)
 
+    def integers(self, *shape):
+        """An input of whole numbers, as floats."""
+        return Tensor(self.g.Cast(self.g.input(*shape, dtype=self.pick(np.int64, np.int32, np.uint8)), to=1), shape)
+
     def maybe_exposed(self, name):
         """Now and then the inside of a pattern is an output too, or has its shape taken."""
         if not self.nested and self.chance(0.08):

@@ -6,7 +6,18 @@ import numpy as np
 
 from tests.fuzz.drawing import OPEN_SIZES, Drawing, Tensor
 from tests.fuzz.patterns import PATTERNS, gelu, layer_norm
-from tests.fuzz.plain_ops import PLAIN_OPS, add_a_size, binary, number_from_sizes, softmax, unary
+from tests.fuzz.plain_ops import (
+    PLAIN_OPS,
+    add_a_size,
+    binary,
+    number_from_sizes,
+    outer_product,
+    periodic,
+    softmax,
+    transpose,
+    unary,
+)
+from tests.fuzz.values import draw_values
 
 _AWKWARD_SIZES = (1, 1, 2, 3, 5, 7, 13, 15, 17, 33)
 _KEEP_SHAPE = (unary, binary, add_a_size, softmax, gelu, layer_norm)
@@ -46,26 +57,43 @@ def loop(d, x):
     )
 
 
+def from_integers(d, x):
+    """A few elementwise steps from an input of integers, as a further output."""
+    y = d.integers(*(d.any_size() for _ in range(d.pick(1, 2))))
+    for _ in range(d.pick(1, 2, 3)):
+        d.tensors.append(y := _grow(d, y, (unary, binary, periodic, outer_product, transpose)))
+    d.exposed.append(y.name)
+    d.tensors.append(x)
+    return unary(d, x)
+
+
 def _grow(d, x, steps):
     while (result := d.pick(*steps)(d, x)) is None:
         pass
     return result
 
 
+def _hostile(d, feeds):
+    random, mood = np.random.default_rng(d.random.getrandbits(32)), d.pick("large", "offset", "special")
+    return {name: draw_values(random, x.shape, x.dtype, mood) if d.chance(0.7) else x for name, x in feeds.items()}
+
+
 def random_graph(seed):
-    """The model, and several sets of inputs for it."""
+    """The model, several sets of inputs for it, and the names of the tensors between its steps."""
     d = Drawing(seed)
     image, tokens = ("a", d.pick(1, 3, 8), "b", "c"), ("a", *[2] * d.chance(), "b", d.pick(4, 8))
-    d.tensors.append(d.input(*d.pick(image, tokens, [d.any_size() for _ in range(d.random.randint(1, 3))])))
-    for _ in range(d.random.randint(2, 8)):
+    shape = d.pick(image, tokens, tuple(d.any_size() for _ in range(d.random.randint(1, 3))))
+    d.tensors.append(d.input(*shape) if d.chance(0.85) else d.integers(*shape))
+    for _ in range(d.random.randint(1, 8)):
         x = d.tensors[-1] if d.chance(0.75) else d.pick(*d.tensors)
-        d.tensors.append(_grow(d, x, (*PLAIN_OPS, *PATTERNS, *PATTERNS, branch, loop)))
+        d.tensors.append(_grow(d, x, (*PLAIN_OPS, *PATTERNS, *PATTERNS, branch, loop, from_integers)))
     outputs = [d.tensors[-1].name, *(x.name for x in d.tensors[1:-1] if d.chance(0.25)), *d.exposed]
     feeds = []
-    while len(feeds) < 4:
+    while len(feeds) < 6:
         sizes = {name: d.pick(*_AWKWARD_SIZES) for name in OPEN_SIZES}
         if len(feeds) == 3:
             sizes[d.pick(*OPEN_SIZES)] = 0
         if np.prod(list(sizes.values())) <= _MOST_ELEMENTS:
-            feeds.append(d.g.feeds(sizes, seed))
-    return d.g.model(list(dict.fromkeys(outputs))), feeds
+            tame = d.g.feeds(sizes, seed)
+            feeds.append(tame if len(feeds) in (0, 3) else _hostile(d, tame))
+    return d.g.model(list(dict.fromkeys(outputs))), feeds, [x.name for x in d.tensors]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tests.fuzz.drawing import Tensor
+from tests.fuzz.drawing import OPEN_SIZES, Tensor
 
 
 def gelu(d, x):
@@ -47,7 +47,7 @@ def _masked(d, scores, shape):
         case 1:
             return d.either_order("Add", scores, d.constant_into(shape))
         case 2 | 3:
-            fill = d.pick(float(np.finfo(np.float32).min), -1e30, -1e4, -1.0)
+            fill = d.pick(float(np.finfo(np.float32).min), -np.inf, -np.inf, -1e30, -1e4, -1.0)
             choices = (scores, fill) if d.chance() else (fill, scores)
             return d.maybe_exposed(d.g.Where(d.input_into(shape, dtype=bool), *choices))
     return scores
@@ -58,14 +58,24 @@ def attention(d, x):
         return None
     g, (*batch, queries, _) = d.g, x.shape
     similar = [y for y in d.tensors if y.shape[:-2] == x.shape[:-2] and y.rank == x.rank and y.shape[-1] == x.shape[-1]]
-    source = d.pick(x, *similar) if d.chance(0.8) else d.input(*[1] * len(batch), d.any_size(), x.shape[-1])
-    key = g.Transpose(g.Tanh(source.name), perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
-    scores = _scaled(d, d.maybe_exposed(g.MatMul(_scaled(d, g.Tanh(x.name)), _scaled(d, key))))
+    source = d.pick(x, *similar)
+    if d.chance(0.4):  # Of its own, and perhaps shared by the heads or the batch.
+        shared = [size if (isinstance(size, int) or size in OPEN_SIZES) and d.chance(0.7) else 1 for size in batch]
+        source = d.input(*shared, d.any_size(), x.shape[-1])
+    is_input = all(isinstance(size, int) or size in OPEN_SIZES for size in source.shape)
+    value = d.input(*source.shape) if is_input and d.chance() else source
+    query, key = (g.Tanh(each.name) if d.chance(0.3) else each.name for each in (x, source))
+    if d.chance(0.2):
+        scores = g.Einsum(_scaled(d, query), key, equation="...qd,...kd->...qk")
+    else:
+        key = g.Transpose(key, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
+        scores = g.MatMul(_scaled(d, query), _scaled(d, key))
+    scores = _scaled(d, d.maybe_exposed(scores))
     scores = _masked(d, scores, (*batch, queries, source.shape[-2]))
     weights = d.maybe_exposed(g.Softmax(g.Mul(scores, 0.5) if d.chance(0.1) else scores, axis=d.pick(-1, -1, -1, -2)))
     if d.chance(0.2):
         weights = g.Where(g.IsNaN(weights), 0.0, weights)
-    return Tensor(g.MatMul(weights, source.name), x.shape)
+    return Tensor(g.MatMul(weights, value.name), x.shape)
 
 
 def projections(d, x):

@@ -12,6 +12,28 @@ def unary(d, x):
     return Tensor(getattr(d.g, op_type)(x.name), x.shape)
 
 
+def periodic(d, x):
+    return Tensor(getattr(d.g, d.pick("Sin", "Cos"))(x.name), x.shape)
+
+
+def outer_product(d, x):
+    """Each element times each of a few factors, as any of the three ops that can say so."""
+    if x.rank > 3:
+        return None
+    g, factors = d.g, d.g.normal(d.pick(1, 4, 8))
+    match d.random.randrange(4):
+        case 0:
+            name = d.either_order("Mul", g.Unsqueeze(x.name, [-1]), factors)
+        case 1:
+            name = g.Einsum(x.name, factors, equation=f"{'abc'[: x.rank]},z->{'abc'[: x.rank]}z")
+        case 2:
+            name = g.MatMul(g.Unsqueeze(x.name, [-1]), factors[None])
+        case _:
+            name = g.MatMul(factors[:, None], g.Unsqueeze(x.name, [-2]))
+            return Tensor(name, (*x.shape[:-1], len(factors), x.shape[-1]))
+    return Tensor(name, (*x.shape, len(factors)))
+
+
 def binary(d, x):
     def fits(y):
         return y.rank <= x.rank and all(a in (1, b) for a, b in zip(y.shape[::-1], x.shape[::-1], strict=False))
@@ -22,7 +44,7 @@ def binary(d, x):
         case 1:
             other = d.input_into(x.shape)
         case 2:
-            other = d.scalar(d.pick(0, 1, 0.5, -2), x.rank)
+            other = d.scalar(d.pick(0, 1, 0.5, -2, 0, 1, 100, 1e-3), x.rank)
         case _:
             other = d.pick(x, *filter(fits, d.tensors)).name
     return Tensor(d.either_order(d.pick("Add", "Sub", "Mul", "Max", "Min"), x.name, other), x.shape)
@@ -37,7 +59,8 @@ def widen(d, x):
 
 
 def where(d, x):
-    return Tensor(d.g.Where(d.input_into(x.shape, dtype=bool), x.name, d.constant_into(x.shape)), x.shape)
+    other = d.constant_into(x.shape) if d.chance(0.8) else d.scalar(d.pick(0, -1e4, -np.inf))
+    return Tensor(d.g.Where(d.input_into(x.shape, dtype=bool), x.name, other), x.shape)
 
 
 def transpose(d, x):
@@ -188,5 +211,5 @@ def product(d, x):
 
 PLAIN_OPS = (
     *(unary, binary, binary, widen, where, transpose, merge_axes, flatten, squeeze, add_a_size, slice_, slice_),
-    *(concat, split, pad, repeat, gather, compress, reduce, softmax, product),
+    *(concat, split, pad, repeat, gather, compress, reduce, softmax, product, periodic, periodic, outer_product),
 )

@@ -69,3 +69,16 @@ def test_an_index_out_of_range(index):
 def test_empty_index_tuples_address_the_whole_tensor():
     result = run_op("ScatterND", float32(1, 2), np.zeros((2, 0), np.int64), float32([3, 4], [5, 6]), reduction="add")
     assert_same(result, float32(9, 12))
+
+
+def test_a_slope_that_is_not_finite_leaves_positive_numbers_alone():
+    assert_matches_onnxruntime("PRelu", float32(2, 2, -2, 0), float32(np.inf, np.nan, np.inf, 3))
+
+
+def test_sampling_outside_an_image_does_not_read_the_nan_at_its_edge():
+    image, grid = float32(np.nan, 1, 2, np.inf).reshape(1, 1, 2, 2), float32(-3, -3, 3, 3).reshape(1, 1, 2, 2)
+    assert_same(run_op("GridSample", image, grid), np.zeros((1, 1, 1, 2), np.float32))
+
+
+def test_an_aligned_grid_of_one_pixel_lies_at_the_centre():
+    assert_matches_onnxruntime("AffineGrid", normal(2, 2, 3), int64(2, 1, 1, 3), align_corners=1)

@@ -5,6 +5,7 @@ import pytest
 
 from gpurt import onnx_backend
 from tests.cases.builder import Builder
+from tests.comparison import assert_matches
 from tests.passes.running import assert_agrees
 
 
@@ -81,3 +82,19 @@ def test_padding_an_empty_axis_to_a_multiple(device):
     x = g.input("n")
     model = g.model(g.Pad(x, g.Concat([0], g.Mod(g.Neg(g.Shape(x)), [4]), axis=0), mode="edge"))
     assert_agrees(model, g.feeds({"n": 0}), g.feeds({"n": 5}), device=device)
+
+
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER"])
+@pytest.mark.parametrize(("kernel", "stride"), [(1, 2), (2, 3)])
+def test_a_same_transposed_convolution_whose_kernel_is_shorter_than_its_stride(device, auto_pad, kernel, stride):
+    """ONNX gives it the size `input * stride`. ONNX Runtime does not, so the expected values are spelled out."""
+    g = Builder()
+    weight, bias = g.weight(4, 3, kernel, kernel), g.normal(3)
+    y = g.ConvTranspose(g.input("n", 4, "h", 6), weight, bias, auto_pad=auto_pad, strides=[stride] * 2)
+    (x,) = g.feeds({"n": 1, "h": 5}).values()
+    expected = np.zeros((1, 3, 5 * stride, 6 * stride), np.float32)
+    for row, column in np.ndindex(kernel, kernel):
+        expected[..., row::stride, column::stride] = np.einsum("nchw,cf->nfhw", x, weight[..., row, column])
+    result, shape, width = onnx_backend.run_model(g.model([y, g.Shape(y), g.Shape(y, start=3)]), x, device.upper())
+    assert_matches(result, expected + bias[:, None, None])
+    assert (*shape, *width) == (*expected.shape, 6 * stride)

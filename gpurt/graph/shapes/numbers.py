@@ -6,7 +6,7 @@ import numpy as np
 
 
 def scaled(size: int, scale: float) -> int:
-    """Resize rounds this product to float32."""
+    """Resize rounds this product to float32, as ONNX Runtime does: 10 * 0.7 is then 7, and not 6."""
     return int(np.float32(size) * np.float32(scale))
 
 

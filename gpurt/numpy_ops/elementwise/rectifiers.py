@@ -23,6 +23,8 @@ def leaky_relu(x: np.ndarray, *, alpha: float = 0.01) -> np.ndarray:
 @op("PRelu")
 @widened
 def parametric_relu(x: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    if not np.isfinite(slope).all():  # The quicker form would multiply it by 0.
+        return np.where(x < 0, x * slope, x)
     return np.maximum(x, 0) + np.minimum(x, 0) * slope
 
 

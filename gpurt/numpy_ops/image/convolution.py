@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...graph.geometry.sliding import AutoPad, per_axis, slides
 from ..arguments import on_axis
 from ..blocks import block_slices
 from ..dtypes import widened
 from ..registry import op
 from .depthwise import depthwise
-from .windows import AutoPad, WindowAxis, Windows, per_axis, sliding_windows, split_padding
+from .windows import WindowAxis, Windows, sliding_windows
 
 # Unfolded patches are made and consumed in pieces of this size, so that they stay in cache.
 _PATCH_ELEMENTS = 1 << 18
@@ -99,24 +100,15 @@ def conv_transpose(
 ) -> np.ndarray:
     check_weights(x, w, w.shape[0], group, kernel_shape)
     rank = x.ndim - 2
-    strides, dilations = per_axis(strides, rank, "strides", 1), per_axis(dilations, rank, "dilations", 1)
-    pads = per_axis(pads if auto_pad == "NOTSET" else None, 2 * rank, "pads", 0)
     output_padding = per_axis(output_padding, rank, "output_padding", 0)
     # These are the windows of the convolution that this op transposes: one over the output for each input element.
     axes = []
-    for axis, (count, kernel) in enumerate(zip(x.shape[2:], w.shape[2:], strict=True)):
-        full = (count - 1) * strides[axis] + (kernel - 1) * dilations[axis] + 1 + output_padding[axis]
-        before, after = pads[axis], pads[rank + axis]
-        size = full - before - after
-        if output_shape:
-            size = output_shape[axis - rank]
-        elif auto_pad in ("SAME_UPPER", "SAME_LOWER"):
-            size = count * strides[axis]
-        if output_shape or auto_pad in ("SAME_UPPER", "SAME_LOWER"):
-            before, after = split_padding(max(0, full - size), auto_pad)
+    for axis, slide in enumerate(slides(w.shape[2:], strides, dilations, pads, auto_pad)):
+        count, wanted = x.shape[axis + 2], output_shape[axis - rank] if output_shape else None
+        before, after, size = slide.transposed(count, output_padding[axis], wanted)
         if size < 0:
             raise ValueError(f"the input is too small: the pads remove more than all of axis {axis + 2}")
-        axes.append(WindowAxis(size, kernel, strides[axis], dilations[axis], before, after, count))
+        axes.append(WindowAxis(size, slide.kernel, slide.stride, slide.dilation, before, after, count))
     windows = Windows(tuple(axes))
 
     batch, depth, filters, taps = len(x), w.shape[0] // group, w.shape[1] * group, math.prod(w.shape[2:])

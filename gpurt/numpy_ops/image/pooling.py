@@ -6,11 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ...graph.geometry.sliding import AutoPad, per_axis
 from ..arguments import along, attributes_of, check_indices, integers, on_axis
 from ..dtypes import widened
 from ..reduce.reductions import maximum_over, mean_over, sum_over, value_range
 from ..registry import op
-from .windows import AutoPad, Windows, per_axis, sliding_windows
+from .windows import Windows, sliding_windows
 
 
 def _windows(

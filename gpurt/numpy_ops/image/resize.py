@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from ...graph.shapes.numbers import scaled
 from ..arguments import integers, on_axis, positive_axes
 from ..dtypes import is_integer, widened
 from ..reduce.reductions import value_range
@@ -38,8 +39,7 @@ def _targets(
     if given[0] is scales:
         if not (np.isfinite(scales) & (scales > 0)).all():
             raise ValueError(f"scales must be positive, but are {scales.tolist()}")
-        # The product is in float32, as in ONNX Runtime: 10 * 0.7 is then 7, not 6.
-        return [(int(np.float32(length) * scale), float(scale)) for length, scale in zip(lengths, scales, strict=True)]
+        return [(scaled(length, scale), float(scale)) for length, scale in zip(lengths, scales, strict=True)]
     counts = integers(given[0])
     if any(count < 0 or (count and not length) for count, length in zip(counts, lengths, strict=True)):
         raise ValueError(f"cannot resize axes of sizes {list(lengths)} to {counts}")

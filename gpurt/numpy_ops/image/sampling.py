@@ -54,10 +54,12 @@ def _taps(
 def _sample(image: np.ndarray, taps: Sequence[Sequence[Tap]]) -> np.ndarray:
     """Interpolate an image of shape (channels, *spatial), given the taps of each spatial axis."""
     pixels = image.reshape(len(image), math.prod(image.shape[1:]))
+    is_finite = np.isfinite(pixels).all()  # Otherwise a tap outside the image would bring in the NaN at its edge.
 
     def term(corner: Sequence[Tap]) -> np.ndarray:
         indices, weights = zip(*corner, strict=True)
-        return np.take(pixels, np.ravel_multi_index(indices, image.shape[1:]), 1) * math.prod(weights)
+        taken, weight = np.take(pixels, np.ravel_multi_index(indices, image.shape[1:]), 1), math.prod(weights)
+        return taken * weight if is_finite else np.where(weight == 0, 0, taken * weight)
 
     return functools.reduce(np.add, map(term, itertools.product(*taps)))
 
@@ -84,7 +86,7 @@ def grid_sample(
 @widened
 def affine_grid(theta: np.ndarray, size: np.ndarray, *, align_corners: int = 0) -> np.ndarray:
     shape = integers(size)[2:]
-    lines = [np.linspace(-1, 1, n) if align_corners else (2 * np.arange(n) + 1) / n - 1 for n in shape]
+    lines = [np.linspace(-1, 1, n) if align_corners and n > 1 else (2 * np.arange(n) + 1) / n - 1 for n in shape]
     points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(shape)], -1).astype(theta.dtype)
     return (points.reshape(-1, len(shape) + 1) @ theta.swapaxes(1, 2)).reshape(len(theta), *shape, len(shape))
 

@@ -2,27 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+from ...graph.geometry.sliding import AutoPad, slides
+
 Subscript = tuple[Any, ...]
-
-
-def per_axis(values: Sequence[int] | None, length: int, name: str, default: int) -> tuple[int, ...]:
-    """An attribute with a value for each spatial axis. Its default is also the least that it may be."""
-    if not values:
-        return (default,) * length
-    if len(values) != length or min(values) < default:
-        raise ValueError(f"{name} must be {length} numbers of {default} or more, but is {list(values)}")
-    return tuple(values)
-
-
-def split_padding(total: int, auto_pad: AutoPad) -> tuple[int, int]:
-    half = total // 2
-    return (half, total - half) if auto_pad == "SAME_UPPER" else (total - half, half)
 
 
 @dataclass(frozen=True)
@@ -120,27 +107,14 @@ def sliding_windows(
     rank = len(kernel_shape)
     if not rank or len(shape) != rank + 2:
         raise ValueError(f"a window of shape {tuple(kernel_shape)} needs an input of rank {rank + 2}, not {shape}")
-    kernel_shape = per_axis(kernel_shape, rank, "kernel_shape", 1)
-    strides, dilations = per_axis(strides, rank, "strides", 1), per_axis(dilations, rank, "dilations", 1)
-    pads = per_axis(pads if auto_pad == "NOTSET" else None, 2 * rank, "pads", 0)
     axes = []
-    for axis, (size, kernel, stride, dilation) in enumerate(
-        zip(shape[2:], kernel_shape, strides, dilations, strict=True)
-    ):
-        span = (kernel - 1) * dilation + 1
-        before, after = pads[axis], pads[rank + axis]
-        if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
-            before, after = split_padding(max(0, (-(-size // stride) - 1) * stride + span - size), auto_pad)
-        slack = size + before + after - span
-        count = (-(-slack // stride) if ceil_mode else slack // stride) + 1
-        if pooling and (size > 0 or shape[0] == 0) and -stride < slack < 0:
-            count = 1  # ONNX Runtime and Paddle divide towards zero, and so cut one window down to a small input.
-        if ceil_mode and (count - 1) * stride >= size + before:
-            count -= 1  # That window would start in the trailing padding.
+    for axis, slide in enumerate(slides(kernel_shape, strides, dilations, pads, auto_pad), 2):
+        size = shape[axis]
+        before, after, count = slide.over(size, ceil_mode, shape[0] if pooling else None)
         if count < 0 or (count == 0 and size > 0):
             raise ValueError(
-                f"the input is too small: axis {axis + 2} of shape {tuple(shape)} has {size + before + after} "
-                f"elements with its padding, but the window spans {span}"
+                f"the input is too small: axis {axis} of shape {tuple(shape)} has {size + before + after} "
+                f"elements with its padding, but the window spans {slide.span}"
             )
-        axes.append(WindowAxis(size, kernel, stride, dilation, before, after, count))
+        axes.append(WindowAxis(size, slide.kernel, slide.stride, slide.dilation, before, after, count))
     return Windows(tuple(axes))
