@@ -37,6 +37,8 @@ def _left_open(op_type, attributes, x, floats, result):
             return "open: a float that its integer type cannot hold"
         case "ReduceMean" | "GlobalAveragePool" | "RoiAlign" | "GridSample" if not x.size and result.size:
             return "open: the mean of nothing"
+        case "AffineGrid" if attributes.get("align_corners") and 1 in result.shape[1:-1]:
+            return "open: where a lone pixel lies between the corners"
         case "TopK" if attributes.get("sorted") == 0:
             return "open: the order of an unsorted TopK"
     return None

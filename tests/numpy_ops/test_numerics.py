@@ -81,4 +81,6 @@ def test_sampling_outside_an_image_does_not_read_the_nan_at_its_edge():
 
 
 def test_an_aligned_grid_of_one_pixel_lies_at_the_centre():
-    assert_matches_onnxruntime("AffineGrid", normal(2, 2, 3), int64(2, 1, 1, 3), align_corners=1)
+    """As in PyTorch. ONNX Runtime puts it at an edge."""
+    grid = run_op("AffineGrid", np.eye(2, 3, dtype=np.float32)[None], int64(1, 1, 1, 3), align_corners=1)
+    assert_same(grid, float32(-1, 0, 0, 0, 1, 0).reshape(1, 1, 3, 2))
