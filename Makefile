@@ -9,7 +9,7 @@ GPU_EXTRA := $(if $(DRIVER_CUDA),$(CUDA_EXTRA))
 needs = $(if $(filter file,$(origin PYTHON)),$(VENV)/.has-$(1))
 SANITIZE = compute-sanitizer --error-exitcode 1 --tool $(1) $(PYTHON) -m pytest -q --gpu=real tests/test_cases.py -k test_cuda
 
-.PHONY: fuzz demo test test-models test-arm lint bench gpu-check gpu-check-long gpu-tests gpu-vast gpu-memcheck gpu-racecheck gpu-models gpu-sizes gpu-memory gpu-untuned gpu-fp32 gpu-int8 gpu-experiments gpu-tiles
+.PHONY: fuzz demo test test-models test-applications test-arm lint bench gpu-check gpu-check-long gpu-tests gpu-vast gpu-memcheck gpu-racecheck gpu-models gpu-sizes gpu-memory gpu-untuned gpu-fp32 gpu-int8 gpu-experiments gpu-tiles
 
 demo: $(call needs,demo)
 	$(PYTHON) examples/demo.py
@@ -20,6 +20,10 @@ test: $(call needs,test)
 # Fetches public models, and keeps their exports under build/.
 test-models: $(call needs,models)
 	$(PYTHON) -m pytest -rs tests/model_suite
+
+# Optimum needs an older transformers than the other targets do, so give it a VENV of its own.
+test-applications: $(call needs,applications)
+	$(PYTHON) -m pytest -rs tests/applications
 
 # Needs Debian's apt and qemu-user-static. It unpacks an arm64 Python and NumPy under build/, and installs nothing.
 ARM := $(CURDIR)/build/arm64
@@ -99,7 +103,7 @@ $(VENV)/bin/pip:
 # The tests compile with NVRTC, so they take a CUDA extra even where there is no driver.
 $(VENV)/.has-test $(VENV)/.has-models: GPU_EXTRA := $(CUDA_EXTRA)
 # PyTorch pins a CUDA toolkit. Unless it is asked for first, pip keeps the newest toolkit and settles for an old PyTorch.
-torch_first = $(if $(filter models bench,$*),torch)
+torch_first = $(if $(filter models applications bench,$*),torch)
 comma := ,
 $(VENV)/.has-%: pyproject.toml $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet $(torch_first) --editable ".[$*$(if $(GPU_EXTRA),$(comma)$(GPU_EXTRA))]"

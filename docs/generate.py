@@ -37,7 +37,8 @@ def _row(name: str, thing: Any) -> str:
 def api() -> Iterator[str]:
     yield from ("# API", "", MARK, "")
     yield "Every later release keeps these names. `help()` says more about each."
-    yield "[`gpurt.inference`](paddle-inference.md) has a page of its own."
+    yield "[`gpurt.inference`](paddle-inference.md) and [`gpurt.onnxruntime`](../how-to/move-from-onnx-runtime.md)"
+    yield "have pages of their own."
     for module in map(importlib.import_module, MODULES):
         yield from ("", f"## `{module.__name__}`", "", "| Name | What it is |", "|---|---|")
         for name in sorted(module.__all__, key=lambda name: (name[0].isupper(), name)):

@@ -45,7 +45,7 @@ def __getattr__(name: str) -> Any:
     # Importing ONNX takes seconds, which `import gpurt` and `gpurt --help` must not pay.
     if name in _HOMES:
         return getattr(importlib.import_module(f"gpurt.{_HOMES[name]}"), name)
-    if name in ("export", "inference", "jit", "ops", "ray") or f"gpurt.{name}" in MOVED:
+    if name in ("export", "inference", "jit", "onnxruntime", "ops", "ray") or f"gpurt.{name}" in MOVED:
         return importlib.import_module(f"gpurt.{name}")
     raise AttributeError(f"module 'gpurt' has no attribute {name!r}")
 

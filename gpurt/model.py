@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import onnx
 
 from gpurt.build import self_check, storing
 from gpurt.build.loading import build
@@ -14,7 +15,7 @@ from gpurt.build.settings import Shapes, choose_settings
 from gpurt.build.stages import Built, ModelFiles
 from gpurt.device import is_device_array
 from gpurt.device.choosing import find_device
-from gpurt.frontends import locate
+from gpurt.frontends import Imported, locate, read_bytes, read_proto
 from gpurt.graph.quantization import count_gemms
 from gpurt.kernels_cuda.launch.site import Target
 from gpurt.runtime.executors import GpuExecutor
@@ -29,7 +30,7 @@ from gpurt.trt import TensorRtOptions
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | bytes | onnx.ModelProto,
     device: str = "auto",
     precision: str = "fp32",
     backend: str = "native",
@@ -39,11 +40,12 @@ def load(
     cache_dir: str | os.PathLike[str] | None = None,
     keep_fp32: Collection[str] = (),
     calibration: Calibration | str | os.PathLike[str] | None = None,
+    threads: int | None = None,
 ) -> "Model":
     """Loads an ONNX or Paddle model, and compiles all that any input size will need.
 
     Args:
-        path: A model file, its folder or prefix, or "hf://owner/name[/file]".
+        path: A model file, its folder or prefix, "hf://owner/name[@revision][/file]", or an ONNX model in memory.
         device: "auto", "cpu", "cuda" or one such as "cuda:1". Only "auto" falls back to the CPU.
         precision: "fp32", "tf32", "fp16", "bf16" or "int8". Inputs and outputs keep the model's own types.
         backend: "native", "tensorrt" or "onnxruntime".
@@ -52,12 +54,26 @@ def load(
         cache_dir: Where TensorRT's engines are kept, such as a folder that `gpurt export` wrote.
         keep_fp32: The names of layers that stay in float32 at any precision, such as `gpurt compare` finds.
         calibration: For "int8", what `gpurt.calibrate` gave, or its file. A model that has Q/DQ nodes needs none.
+        threads: The most CPU threads that a call may use. By default, as many as NumPy's BLAS has.
     """
     tensorrt = TensorRtOptions(strict_shapes=strict_shapes, cache_dir=cache_dir)
     settings = choose_settings(
-        device, precision, backend, shapes, keep_fp32=keep_fp32, calibration=calibration, tensorrt=tensorrt
+        device,
+        precision,
+        backend,
+        shapes,
+        keep_fp32=keep_fp32,
+        calibration=calibration,
+        threads=threads,
+        tensorrt=tensorrt,
     )
-    return Model(build(ModelFiles(locate(path)), settings))
+    return Model(build(_source(path), settings))
+
+
+def _source(given: str | os.PathLike[str] | bytes | onnx.ModelProto) -> ModelFiles | Imported:
+    if isinstance(given, bytes | bytearray | memoryview):
+        return read_bytes(bytes(given))
+    return read_proto(given) if isinstance(given, onnx.ModelProto) else ModelFiles(locate(given))
 
 
 def _bare(outputs: Sequence[Any]) -> Any:
@@ -72,7 +88,7 @@ class Model:
         self._settings, self._gpu = built.settings, built.settings.gpu
         self._inputs, self._outputs, self._signature = built.inputs, built.outputs, built.signature
         self._lowered, self._plan, self._executor = built.lowered, built.plan, built.executor
-        self._loans = Loans()
+        self._metadata, self._loans = built.metadata, Loans()
 
     @property
     def inputs(self) -> Sequence[Spec]:
@@ -83,6 +99,11 @@ class Model:
     def outputs(self) -> Sequence[Spec]:
         """A `Spec` for each output, in order."""
         return self._outputs
+
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        """The properties that an ONNX file's author stored in it, such as a detector's class names."""
+        return dict(self._metadata)
 
     @property
     def device(self) -> str:

@@ -9,7 +9,7 @@ from onnx.backend.base import BackendRep
 from gpurt.build.loading import build
 from gpurt.build.settings import choose_settings
 from gpurt.device.choosing import find_device
-from gpurt.frontends import read_bytes
+from gpurt.frontends import read_proto
 from gpurt.model import Model
 from gpurt.support.errors import Error
 
@@ -34,7 +34,7 @@ class PreparedModel(BackendRep):
 def prepare(model: onnx.ModelProto, device: str = "CPU", *, precision: str = "fp32", **kwargs: Any) -> PreparedModel:
     """`device` is "CPU", "CUDA" or one such as "CUDA:1". Other keywords, as from ONNX's test runner, are ignored."""
     settings = choose_settings(device.lower(), precision)
-    return PreparedModel(Model(build(read_bytes(model.SerializeToString()), settings)))
+    return PreparedModel(Model(build(read_proto(model), settings)))
 
 
 def run_model(model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:

@@ -21,7 +21,7 @@ from tests.frontends.paddle_cases import ARCHIVES, version_of
 
 RAPIDOCR = "rapidocr==3.10.0"
 pytest_plugins = ["tests.subjects"]
-collect_ignore = ["model_suite"]  # It needs PyTorch and large downloads, so it runs only when it is named.
+collect_ignore = ["applications", "model_suite"]  # They need PyTorch and large downloads, so they run only if named.
 
 
 def pytest_addoption(parser):

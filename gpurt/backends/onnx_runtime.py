@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -15,6 +14,7 @@ import onnx_ir as ir
 from gpurt.backends import onnx_runtime_quantized as quantized
 from gpurt.device import Device
 from gpurt.graph import standard
+from gpurt.support import real_onnxruntime
 from gpurt.support.errors import Error
 
 CUDA_PROVIDER, CUDA_MEMORY = "CUDAExecutionProvider", "cuda"
@@ -24,7 +24,7 @@ _FATAL_ONLY = 4  # A failed run raises, so its log line would only say it twice.
 
 def _package() -> Any:
     try:
-        return importlib.import_module("onnxruntime")
+        return real_onnxruntime.load()
     except ImportError as error:
         raise Error(
             'The ONNX Runtime backend needs its package. Install it with: pip install "gpurt[onnxruntime]"'

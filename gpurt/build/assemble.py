@@ -38,7 +38,7 @@ def plan_model(lowered: Lowered, storage: Storage) -> Planned:
     with closing(Spill()) as spill:  # Or the graph's weights and their packed copies would all be in memory at once.
         plan = make_plan(lowered, replace(storage, set_aside=spill))
     preferred = _profiled_sizes(lowered, plan, "opt")
-    return Planned(plan, make_binders(plan, preferred[0] if preferred else {}))
+    return Planned(plan, make_binders(plan, preferred[0] if preferred else {}), dict(storage.weights))
 
 
 def _profiled_sizes(lowered: Lowered, plan: Plan, bound: str) -> list[Sizes]:
@@ -67,8 +67,8 @@ def assemble(lowered: Lowered, storage: Storage | None = None, planner: Planner 
 
 
 def _assemble(lowered: Lowered, storage: Storage | None, planner: Planner) -> Built:
-    settings, gpu = lowered.settings, lowered.settings.gpu
-    built = partial(Built, settings, lowered.inputs, lowered.outputs, lowered.signature())
+    settings, gpu, metadata = lowered.settings, lowered.settings.gpu, dict(lowered.model.metadata_props)
+    built = partial(Built, settings, lowered.inputs, lowered.outputs, lowered.signature(), metadata)
     if settings.backend == "onnxruntime":
         return built(OnnxRuntimeExecutor(lowered.model, gpu, settings.threads, settings.fuses), None, None)
     storage = storage or Storage()
@@ -81,7 +81,8 @@ def _assemble(lowered: Lowered, storage: Storage | None, planner: Planner) -> Bu
     planned = planner(lowered, storage)
     plan, host_plan = planned.plan, partial(cpu.make_plan, lowered.graph)
     largest = _profiled_sizes(lowered, plan, "max")
-    return built(GpuExecutor(plan, gpu, {}, *largest, host_plan=host_plan, binders=planned.binders), lowered, plan)
+    executor = GpuExecutor(plan, gpu, {}, *largest, host_plan=host_plan, binders=planned.binders)
+    return built(executor, lowered, plan, planned.weights)
 
 
 def build_engines(lowered: Lowered) -> trt.BuildReport:

@@ -4,6 +4,7 @@ import difflib
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any
 
 import onnx_ir as ir
@@ -112,15 +113,29 @@ def choose_settings(
     *,
     keep_fp32: Collection[str] = (),
     calibration: Calibration | str | os.PathLike[str] | None = None,
+    threads: int | None = None,
     **others: Any,
 ) -> Settings:
     """From options as `gpurt.load` takes them. All are checked before a GPU is opened."""
     for name, value, choices in (("precision", precision, _PRECISIONS), ("backend", backend, _BACKENDS)):
         if value not in choices:
             raise Error(f"Expected {name} to be {' or '.join(map(repr, choices))}, but found {value!r}.")
+    if threads is not None and (
+        isinstance(threads, bool) or not isinstance(threads, Integral) or not 0 < threads < 2**31
+    ):
+        raise Error(f"Expected `threads` to be a whole number of 1 or more, or None, but found {threads!r}.")
     profiles, table, kept = _as_profiles(shapes), as_calibration(calibration, precision), _as_layer_names(keep_fp32)
     found = device if isinstance(device, Target) else device_for(device, backend)
-    return Settings(found, precision, backend, profiles, fp32_layers=kept, calibration=table, **others)
+    return Settings(
+        found,
+        precision,
+        backend,
+        profiles,
+        fp32_layers=kept,
+        calibration=table,
+        threads=threads and int(threads),
+        **others,
+    )
 
 
 def _as_profiles(shapes: Shapes | None) -> tuple[dict[str, Profile], ...]:

@@ -6,7 +6,8 @@ ModelFiles ─ read ─▶ Imported ─ lower ─▶ Lowered ─ plan ─▶ Pla
 The cache holds a Stored and its Planned, so a warm load only assembles.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx_ir as ir
@@ -16,6 +17,7 @@ from gpurt.device.source import KernelSource
 from gpurt.graph.facts import facts
 from gpurt.passes.goal import Goal
 from gpurt.plan.steps import Plan
+from gpurt.plan.tensors import Buffer
 from gpurt.runtime.executors import Executor
 from gpurt.runtime.inputs import Signature
 from gpurt.runtime.loaded import Binders, kernels_of
@@ -63,6 +65,7 @@ class Planned:
 
     plan: Plan
     binders: Binders
+    weights: Mapping[bytes, Buffer] = field(default_factory=dict)  # As its `Storage` held them.
 
     @property
     def kernels(self) -> list[KernelSource]:
@@ -77,6 +80,8 @@ class Built:
     inputs: tuple[Spec, ...]
     outputs: tuple[Spec, ...]
     signature: Signature
+    metadata: Mapping[str, str]
     executor: Executor
     lowered: Lowered | None
     plan: Plan | None
+    weights: Mapping[bytes, Buffer] = field(default_factory=dict)  # For a `Storage` that is to share them.

@@ -19,7 +19,7 @@ _FUNCTION = "forward"
 
 def _write(path: Path, lowered: Lowered) -> None:
     inputs, outputs = (list(map(_as_json, specs)) for specs in (lowered.inputs, lowered.outputs))
-    record = {"version": VERSION, "inputs": inputs, "outputs": outputs}
+    record = {"version": VERSION, "inputs": inputs, "outputs": outputs, "metadata": dict(lowered.model.metadata_props)}
     layer_file.write(path, {_FUNCTION: (lowered.graph, list(lowered.outputs))}, {"lowered": record})
 
 
@@ -29,7 +29,9 @@ def _read(path: Path) -> Stored:
     if record["version"] != VERSION:
         raise Error("Another version of gpurt pickled this model. Load its file again, or save it with gpurt.jit.save.")
     inputs, outputs = (tuple(map(_as_spec, record[side])) for side in ("inputs", "outputs"))
-    return Stored(saved.functions[_FUNCTION].take(), inputs, outputs)
+    model = saved.functions[_FUNCTION].take()
+    model.metadata_props.update(record.get("metadata", {}))
+    return Stored(model, inputs, outputs)
 
 
 def to_bytes(lowered: Lowered) -> bytes:

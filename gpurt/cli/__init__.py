@@ -1,7 +1,9 @@
 """The `gpurt` command. Each subcommand is one function in a file of its own."""
 
+import importlib.metadata
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
@@ -10,6 +12,7 @@ from gpurt.cli.commands.build import build
 from gpurt.cli.commands.calibrate import calibrate
 from gpurt.cli.commands.compare import compare
 from gpurt.cli.commands.doctor import doctor
+from gpurt.cli.commands.execute import execute
 from gpurt.cli.commands.export import export
 from gpurt.cli.commands.inspect import inspect
 from gpurt.cli.commands.run import run
@@ -28,6 +31,22 @@ app = typer.Typer(
 )
 for command in (doctor, inspect, run, compare, bench, tune, calibrate, build, export, serve):
     app.command()(command)
+app.command("exec", context_settings={"allow_interspersed_args": False})(execute)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print("gpurt", importlib.metadata.version("gpurt"))
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print gpurt's version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

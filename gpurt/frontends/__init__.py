@@ -3,14 +3,18 @@
 import os
 from pathlib import Path
 
+from google.protobuf.message import EncodeError
+from onnx import ModelProto
+
 from gpurt.frontends.formats import Format, identify, map_file
 from gpurt.frontends.imported import Imported
 from gpurt.frontends.locate import locate
 from gpurt.frontends.onnx import read_onnx
 from gpurt.frontends.paddle import read_paddle
 from gpurt.graph.shapes.declared import DeclaredSizes
+from gpurt.support.errors import Error
 
-__all__ = ["Imported", "locate", "read_bytes", "read_file", "read_model"]
+__all__ = ["Imported", "locate", "read_bytes", "read_file", "read_model", "read_proto"]
 
 
 def read_model(source: str | os.PathLike[str]) -> Imported:
@@ -32,3 +36,13 @@ def read_bytes(program: bytes, parameters: bytes = b"") -> Imported:
     if identify(memoryview(program), "The model buffer") is Format.ONNX:
         return Imported(read_onnx(Path("The model buffer"), program), DeclaredSizes.LOOSE)
     return Imported(read_paddle(program, parameters or None), DeclaredSizes.ADVICE)
+
+
+def read_proto(model: ModelProto, path: Path | None = None) -> Imported:
+    """The proto is left as it is. Its external data is looked for beside `path`."""
+    try:
+        content = model.SerializeToString()
+    except (EncodeError, ValueError) as error:
+        raise Error("Expected a ModelProto under 2 GiB. Save it with external data, and pass its path.") from error
+    read = read_onnx(path or Path("The ModelProto"), content, lies_at_path=path is not None)
+    return Imported(read, DeclaredSizes.LOOSE)

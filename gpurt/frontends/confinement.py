@@ -14,7 +14,7 @@ def stays_inside(name: str, folder: Path, model: Path | None = None) -> bool:
         allowed.append(Path(os.path.realpath(model)).parent)
     for above in home.parents:
         # Hugging Face's has a store for each repository, and one that they share.
-        if above.name == "snapshots" and above.parent.name.startswith("models--"):
+        if above.name == "snapshots" and above.parent.name.startswith(("models--", "datasets--", "spaces--")):
             allowed += [above.parent / "blobs", above.parent.parent / "blobs"]
     target = Path(os.path.realpath(folder / name))
     return any(target.is_relative_to(place) for place in allowed)

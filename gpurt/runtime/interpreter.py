@@ -20,6 +20,7 @@ from gpurt.numpy_ops.registry import DATA_ERRORS, failure
 from gpurt.plan.steps import HostStep, Plan, Segment, SizesStep, Step, reads_of, writes_of
 from gpurt.plan.symbols import Sizes, read_symbols
 from gpurt.runtime.observer import CURRENT, Observer, from_environment
+from gpurt.runtime.stopping import STOP
 from gpurt.runtime.values import DeviceValue
 from gpurt.support.errors import Error
 
@@ -70,7 +71,10 @@ class Interpreter:
         for slot, symbols in self._input_symbols:
             read_symbols(symbols, values[slot], sizes)
         observer = CURRENT.get() or self._observer
+        stop = STOP.get()
         for step, plain, reads, writes, defined, dead in self._steps:
+            if stop is not None:
+                stop()
             run = plain if observer is None else partial(_run_observed, observer, step, plain)
             for slot, result in zip(writes, run([values[slot] for slot in reads], sizes, context), strict=True):
                 values[slot] = result

@@ -1,9 +1,12 @@
 """Every environment variable that changes what gpurt does. The manual lists them for users."""
 
 import os
+import re
 from pathlib import Path
 
 import platformdirs
+
+from .errors import Error
 
 
 def cache_folder() -> Path | None:
@@ -39,3 +42,21 @@ def runs_self_check() -> bool:
 
 def separates_buffers() -> bool:
     return os.environ.get("GPURT_SEPARATE_BUFFERS") == "1"
+
+
+def session_device() -> str | None:
+    return os.environ.get("GPURT_ORT_DEVICE") or None
+
+
+def session_precision() -> str | None:
+    return os.environ.get("GPURT_ORT_PRECISION") or None
+
+
+def override_sessions(device: str | None, precision: str | None) -> None:
+    """Sets the two above, so that child processes follow too."""
+    if device is not None and not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", str(device)):
+        raise Error(f"Expected device to be 'auto', 'cpu', 'cuda' or one such as 'cuda:1', but found {device!r}.")
+    if precision not in (None, "fp32", "tf32", "fp16", "bf16"):
+        raise Error(f"Expected precision to be 'fp32', 'tf32', 'fp16' or 'bf16', but found {precision!r}.")
+    chosen = {"GPURT_ORT_DEVICE": device, "GPURT_ORT_PRECISION": precision}
+    os.environ.update({name: value for name, value in chosen.items() if value})

@@ -181,6 +181,9 @@ class ndarray:
         dense = ascontiguousarray(self)
         return dense._view(dense._layout.reshape(*shape))
 
+    def view(self, dtype):
+        return self._view(self._layout.view(dtype))
+
     def astype(self, dtype, order="K", copy=True):
         if not copy and self.dtype == dtype and (order == "K" or self.flags.c_contiguous):
             return self

@@ -2,11 +2,14 @@
 
 import shutil
 import sys
+from pathlib import PurePosixPath
 
 import pytest
+from huggingface_hub.utils import parse_hf_uri
 
 import gpurt
 from gpurt.frontends import read_model
+from gpurt.frontends.hub import parse
 from tests.frontends.onnx_models import assert_is_linear, linear, save, save_external
 from tests.frontends.paddle_cases import assert_loads_as_in_paddle
 
@@ -29,6 +32,45 @@ def test_only_the_model_and_its_weights_are_fetched(hub, within):
 def test_named_variant(hub):
     assert_is_linear("hf://owner/name/onnx/model_int8.onnx")
     assert hub.downloads == ["onnx/model_int8.onnx"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "hf://owner/name",
+        "hf://models/owner/name",
+        "hf://models/owner/name/onnx/model.onnx",
+        "hf://owner/name@v1.0",
+        "hf://owner/name@v1.0/onnx/model.onnx",
+        "hf://owner/name@refs/pr/3/model.onnx",
+        "hf://owner/name@refs/convert/onnx",
+        "hf://owner/name@feature%2Fsmall/model.onnx",
+        "hf://owner/name/model@2x.onnx",
+        "hf://datasets/owner/name@dev/models/a.onnx",
+        "hf://spaces/owner/name/",
+    ],
+)
+def test_addresses_are_read_as_the_hubs_own_client_reads_them(source):
+    expected = parse_hf_uri(source)
+    path = PurePosixPath(expected.path_in_repo)
+    assert parse(source) == (expected.type, expected.id, expected.revision or "main", path)
+
+
+@pytest.mark.parametrize(
+    ("source", "folder"),
+    [
+        ("hf://models/other/name", "other/name"),
+        ("hf://owner/name@v2/model.onnx", "owner/name@v2"),
+        ("hf://owner/name@refs/pr/3", "owner/name@refs/pr/3"),
+        ("hf://datasets/owner/name", "datasets/owner/name"),
+    ],
+)
+def test_the_named_kind_and_revision_is_fetched_and_then_loads_offline(hub, source, folder):
+    save_external(linear(), hub.remote / folder / "model.onnx")
+    assert_is_linear(source)
+    assert hub.downloads == ["model.onnx", "weights.bin"]
+    hub.online = False
+    assert_is_linear(source)
 
 
 def test_paddle_model(empty_hub, recogniser):
@@ -59,6 +101,10 @@ def test_offline_with_nothing_cached(hub):
     [
         ("hf://owner", "Expected hf://owner/name"),
         ("hf://owner/name/../other", "Expected hf://owner/name"),
+        ("hf://models/owner", "Expected hf://owner/name"),
+        ("hf://owner/name@", "Expected hf://owner/name"),
+        ("hf://owner/name@..%2F..", "Expected hf://owner/name"),
+        ("hf://buckets/owner/name", "found a bucket"),
         ("hf://owner/other", "Repository not found.*hf auth login"),
         ("hf://owner/name/absent.onnx", "the repository holds onnx/model.onnx, onnx/model_int8.onnx"),
         ("hf://owner/name/config.json", "found JSON that is not a Paddle program"),

@@ -46,7 +46,7 @@ def commands_in(block):
     for name, value in re.findall(r"^(\w+)=(\S+)$", block, re.MULTILINE):
         block = block.replace(f"${name}", value)
     words = (shlex.split(line, comments=True) for line in block.replace("\\\n", "").splitlines())
-    return [each[1:] for each in words if each[:1] == ["gpurt"] and each[1] not in ("serve", "doctor")]
+    return [each[1:] for each in words if each[:1] == ["gpurt"] and each[1] not in ("serve", "doctor", "exec")]
 
 
 def commands(page):

@@ -24,15 +24,15 @@ _LARGEST_FILE = 2**31 - 1
 
 
 @no_full_collections()
-def read_onnx(path: Path, content: bytes | None = None) -> ir.Model:
-    """Given `content`, the path only names it in messages, and it may have no external data."""
+def read_onnx(path: Path, content: bytes | None = None, *, lies_at_path: bool = False) -> ir.Model:
+    """Given `content`, the path names it in messages. It may have external data only if it `lies_at_path`."""
     with reading(path):
-        return _read(path, content)
+        return _read(path, content, lies_at_path or content is None)
 
 
-def _read(path: Path, content: bytes | None) -> ir.Model:
+def _read(path: Path, content: bytes | None, has_folder: bool) -> ir.Model:
     model, bulk = _parse(path, content)
-    if content is not None and tensors.external(model):
+    if not has_folder and tensors.external(model):
         raise Error(f"{path}: expected all weights inside it, found some in other files. Load the model by its path.")
     _require_opset(model, path)
     tensors.load(model, path, bulk)

@@ -8,8 +8,17 @@ from ..arguments import scalar
 from ..dtypes import numpy_dtype, widen
 from ..registry import op
 
+_shared: list[np.random.Generator] = []
+
+
+def seed_unseeded_nodes(seed: int) -> None:
+    """From now on they all draw from one stream, which this seed starts."""
+    _shared[:] = [np.random.default_rng(seed % 2**64)]
+
 
 def _generator(seed: float | None) -> np.random.Generator:
+    if seed is None and _shared:
+        return _shared[0]
     return np.random.default_rng(None if seed is None else int(np.float64(seed).view(np.uint64)))
 
 

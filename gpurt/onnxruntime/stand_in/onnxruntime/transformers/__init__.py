@@ -1,0 +1,1 @@
+"""The part of `onnxruntime.transformers` that applications need to run a model."""
