@@ -10,7 +10,6 @@ import typer
 
 from gpurt.support.environment import override_sessions
 from gpurt.support.errors import Error
-from gpurt.support.real_onnxruntime import STAND_IN_FOLDER
 
 
 def execute(
@@ -35,6 +34,8 @@ def execute(
     if not command:
         raise Error("exec needs a program to run, as in: gpurt exec app.py")
     line = [sys.executable, "-m", *command] if module else [*_starter(command[0]), *command[1:]]
+    from gpurt.support.real_onnxruntime import STAND_IN_FOLDER
+
     override_sessions(device, precision)
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STAND_IN_FOLDER), os.environ.get("PYTHONPATH")]))
     if sys.platform == "win32":  # Its exec would not wait for the program.
