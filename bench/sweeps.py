@@ -8,9 +8,10 @@ import numpy as np
 import gpurt
 from bench import ocr
 from bench.agreement import disagreement
+from gpurt.runtime import recordings
 from gpurt.tools.profiling import timing
 
-_VISITS = ("new", "second", "seen")
+_VISITS = ("new", "second", "third", "seen")  # The third earns a size its own graph.
 _CHECKED_SIZES = 2
 
 
@@ -54,6 +55,7 @@ class Sweep:
                 if index in self._expected:
                     fault = disagreement(gpurt.to_numpy(result), self._expected[index], self._model.precision)
                     assert fault is None, f"at {inputs[0].shape}, {fault}"
+            recordings.builder.submit(lambda: None).result()
             yield visit, *np.percentile(times, (50, 99)).tolist()
 
     def _call(self, inputs: Sequence[np.ndarray]) -> tuple[float, object]:

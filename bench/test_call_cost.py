@@ -1,4 +1,4 @@
-"""The host's share of a replayed call: the time until `model(x)` returns, with no wait for the GPU."""
+"""The host's share of a call: the time until `model(x)` returns, with no wait for the GPU."""
 
 import importlib
 import multiprocessing
@@ -7,12 +7,24 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+import pytest
 
 import gpurt
+from bench import sweeps
 from bench.graphs import WIDTH, save_graph
-from tests.emulator import install
+from bench.test_start import model_file
+from gpurt.device import compiler
+from gpurt.runtime import binding
+from tests.emulator import await_own_graphs, install
 
 CALLS, ROUNDS = 20, 200  # Too few in a row to fill the driver's queue.
+SIZES = 200
+
+
+def in_a_fresh_process(function, *arguments):
+    """The emulator and a real driver cannot share one."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def milliseconds_to_queue(path, device, *, allocates=True):
@@ -44,7 +56,41 @@ def test_call_cost(device, record, tmp_path):
     if device != "cpu":
         record("call:device", "gpurt", milliseconds_to_queue(path, device), "fp32")
         return
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        milliseconds = pool.submit(on_the_emulator, path).result()
-    record("call:emulator", "gpurt", milliseconds)
+    record("call:emulator", "gpurt", milliseconds := in_a_fresh_process(on_the_emulator, path))
     assert milliseconds <= 0.02
+
+
+def on_a_device_that_does_nothing(path, shapes):
+    """The median milliseconds of a call at a size never seen, and at one seen. Each call's size is not the last's."""
+    emulator = install()
+    emulator.does_nothing, emulator.memory_limit = True, 1 << 40
+    (idle,) = compiler.compile_kernels([binding._idle_kernel(0)], (9, 0))
+    compiler.compile_kernels = lambda sources, _: [idle] * len(sources)
+    cupy, model = importlib.import_module("cupy"), gpurt.load(path, "cuda:0", "fp16")
+    calls = [[cupy.empty(shape, spec.dtype) for spec in model.inputs] for shape in shapes]
+    output = cupy.empty(1, np.float32)
+    cupy.empty = lambda *_: output
+    model(*calls.pop(np.argmax(np.prod(shapes, axis=1))))  # So that the arena has grown.
+
+    def visit():
+        times = []
+        for inputs in calls:
+            start = time.perf_counter()
+            model(*inputs)
+            times.append(time.perf_counter() - start)
+        await_own_graphs()
+        return statistics.median(times) * 1e3
+
+    new, *later = [visit() for _ in range(5)]
+    return new, min(later)
+
+
+@pytest.mark.parametrize("name", ["ocr_rec", "ocr_det", "bert_base"])
+def test_call_cost_at_any_size(name, device, record):
+    if device != "cpu":
+        pytest.skip("it measures the host alone")
+    shapes = [inputs[0].shape for inputs in sweeps.inputs_of(name, SIZES + 1)]
+    new, seen = in_a_fresh_process(on_a_device_that_does_nothing, model_file(name), shapes)
+    record(f"{name}:host_new", "gpurt", new, "fp16")
+    record(f"{name}:host_seen", "gpurt", seen, "fp16")
+    assert new <= 0.15 and seen <= 0.02

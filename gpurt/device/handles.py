@@ -18,7 +18,7 @@ def aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
-def _release_with(owner: object, context: Context, destroy: Callable[[Any], Any], handle: Any) -> None:
+def release_with(owner: object, context: Context, destroy: Callable[[Any], Any], handle: Any) -> None:
     """The collector may run this on any thread and in the middle of anything, so it takes no lock."""
 
     def release() -> None:
@@ -41,7 +41,7 @@ class Memory:
         with driver.beside_captures():
             pointer = check(driver.api.cuMemAlloc(max(nbytes, 1)), f"allocate {nbytes:,} bytes on the GPU")
         self.address = int(pointer)
-        _release_with(self, context, driver.api.cuMemFree, pointer)
+        release_with(self, context, driver.api.cuMemFree, pointer)
 
 
 class PinnedMemory:
@@ -55,7 +55,7 @@ class PinnedMemory:
             self.address = int(check(api.cuMemHostAlloc(max(nbytes, 1), flags), f"pin {nbytes:,} bytes on the host"))
         # The buffer is the owner, so that a view which outlives this object stays valid.
         buffer = (ctypes.c_ubyte * max(nbytes, 1)).from_address(self.address)
-        _release_with(buffer, context, api.cuMemFreeHost, self.address)
+        release_with(buffer, context, api.cuMemFreeHost, self.address)
         self.bytes = np.frombuffer(memoryview(buffer), np.uint8)[:nbytes]
 
 
@@ -66,7 +66,7 @@ class Stream:
         api = driver.api
         stream = check(api.cuStreamCreate(api.CUstream_flags.CU_STREAM_NON_BLOCKING), "create a stream")
         self.handle = int(stream)
-        _release_with(self, context, api.cuStreamDestroy, stream)
+        release_with(self, context, api.cuStreamDestroy, stream)
 
 
 class Event:
@@ -76,7 +76,7 @@ class Event:
         api = driver.api
         flags = api.CUevent_flags.CU_EVENT_DEFAULT if timed else api.CUevent_flags.CU_EVENT_DISABLE_TIMING
         self._handle = check(api.cuEventCreate(flags), "create an event")
-        _release_with(self, context, api.cuEventDestroy, self._handle)
+        release_with(self, context, api.cuEventDestroy, self._handle)
 
     def record(self, stream: int) -> None:
         check(driver.api.cuEventRecord(self._handle, stream), "record an event")
@@ -104,11 +104,11 @@ class Graph:
     """Captured work, ready to replay. It keeps none of the memory that it uses alive."""
 
     def __init__(self, context: Context, captured: Any) -> None:
-        self._handle = check(driver.api.cuGraphInstantiate(captured, 0), "instantiate a graph")
-        _release_with(self, context, driver.api.cuGraphExecDestroy, self._handle)
+        self.handle = check(driver.api.cuGraphInstantiate(captured, 0), "instantiate a graph")
+        release_with(self, context, driver.api.cuGraphExecDestroy, self.handle)
 
     def launch(self, stream: int) -> None:
-        check(driver.api.cuGraphLaunch(self._handle, stream), "launch a graph")
+        check(driver.api.cuGraphLaunch(self.handle, stream), "launch a graph")
 
 
 class Kernel:

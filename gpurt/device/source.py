@@ -16,3 +16,4 @@ class KernelSource:
     function: str
     definitions: str  # Defines `struct Config`, and any generated functor that it names.
     awaits: bool = True  # Whether `await_turn` holds back all its loads, so that it may start early: see dependent.py.
+    cluster_blocks: int = 0  # What its `__cluster_dims__` says, if it has one.

@@ -5,7 +5,7 @@ the highest of those below it ends, which is always valid and takes no search.
 """
 
 import bisect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from gpurt.device.handles import ALIGNMENT, aligned
 from gpurt.graph.dims import Symbol, evaluate
@@ -13,6 +13,7 @@ from gpurt.plan.steps import Segment
 from gpurt.plan.tensors import Buffer, Lifetime
 
 _MOST_LIVE = 128  # Fitting takes time in the square of how many are alive together.
+_SMALL_INPUT_BYTES = 64 << 10
 
 
 def lifetimes(segment: Segment) -> dict[Buffer, range]:
@@ -36,7 +37,7 @@ class Placement:
         side_by_side: Iterable[tuple[Sequence[Buffer], Sequence[Buffer]]] = (),
     ) -> None:
         spans = lifetimes(segment)
-        apart = _crowded_out(spans)
+        apart = list(dict.fromkeys([*_small_inputs(segment, typical), *_crowded_out(spans)]))
         for buffer in apart:
             del spans[buffer]
         sizes = {buffer: aligned(max(evaluate(buffer.nbytes, typical), 1)) for buffer in spans}
@@ -66,6 +67,7 @@ class Placement:
                     covered |= beneath[lower] | 1 << lower
             self.below.append([len(apart) + lower for lower in direct] or floor)
             beneath.append(covered)
+        self._offsets = compile_offsets(self.below)
 
     @property
     def typical_bytes(self) -> int:
@@ -73,16 +75,29 @@ class Placement:
 
     def offsets(self, sizes: Sequence[int]) -> tuple[list[int], int]:
         """Each buffer's offset, and the bytes that they take together."""
-        starts: list[int] = []
-        ends: list[int] = []
-        for nbytes, below in zip(sizes, self.below, strict=True):
-            start = 0
-            for lower in below:
-                if ends[lower] > start:
-                    start = ends[lower]
-            starts.append(start)
-            ends.append(start + (nbytes + ALIGNMENT - 1 & -ALIGNMENT))
-        return starts, max(ends, default=0)
+        return self._offsets(sizes)
+
+
+def compile_offsets(below: Sequence[Sequence[int]]) -> Callable[[Sequence[int]], tuple[list[int], int]]:
+    """As straight-line code, since each new size waits for it."""
+    indices, lines = range(len(below)), []
+    for index, lower in enumerate(below):
+        lines.append(f"start{index} = {f'end{lower[0]}' if lower else 0}")
+        lines += [f"if end{other} > start{index}: start{index} = end{other}" for other in lower[1:]]
+        lines.append(f"end{index} = start{index} + (sizes[{index}] + {ALIGNMENT - 1} & {-ALIGNMENT})")
+    tops = sorted(set(indices).difference(*below))
+    starts, ends = ", ".join(f"start{index}" for index in indices), "".join(f", end{index}" for index in tops)
+    namespace: dict[str, Callable[[Sequence[int]], tuple[list[int], int]]] = {}
+    exec("\n    ".join(["def offsets(sizes):", *lines, f"return [{starts}], max([0{ends}])"]), {}, namespace)
+    vars(namespace["offsets"])["recipe"] = compile_offsets, (below,)  # How the cache of plans stores it.
+    return namespace["offsets"]
+
+
+def _small_inputs(segment: Segment, typical: Mapping[Symbol, int]) -> list[Buffer]:
+    """If there are several, they lie side by side, so that one copy brings them all."""
+    buffers = [tensor.buffer for tensor in segment.inputs.values()]
+    is_small = sum(evaluate(buffer.nbytes, typical) for buffer in buffers) <= _SMALL_INPUT_BYTES
+    return buffers if len(buffers) > 1 and is_small else []
 
 
 def _crowded_out(spans: Mapping[Buffer, range]) -> list[Buffer]:

@@ -1,4 +1,4 @@
-"""Spreads a segment's jobs over a few streams, which capture turns into parallel branches of a CUDA graph.
+"""Spreads a segment's jobs over a few streams, which become parallel branches of a CUDA graph.
 
 A stream runs its jobs in order, and waits for another stream only at a hazard. The schedule holds at every size: a job
 whose launches are left out still passes its waits on. Memory adds no waits, since each stream has its own workspaces,

@@ -2,21 +2,30 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from gpurt.device import Kernel
+from gpurt.device.source import KernelSource
 from gpurt.graph.dims import Dim, Expression, Symbol, symbols_in
 from gpurt.graph.facts import Requirement
 from gpurt.graph.shapes.arithmetic import compile_dims
 from gpurt.graph.shapes.assumptions import Assumption
 from gpurt.plan.arena import Placement
 from gpurt.plan.branches import Branches
+from gpurt.plan.outlines import Outline, connect, find_nodes, sample_sizes, size_classes
 from gpurt.plan.steps import BoundEngine, Segment
 from gpurt.plan.symbols import Sizes, typical_sizes, unmet
 from gpurt.plan.tensors import Buffer, Lifetime, Tensor
-from gpurt.runtime.core.binding import WORD_BYTES, Binding, Place, as_words
-from gpurt.runtime.engines import EngineBinding
+from gpurt.runtime.bound import EngineBinding, SegmentBinding
+from gpurt.runtime.core.binding import WORD_BYTES, Place, as_words
+
+
+def _idle_kernel(cluster_blocks: int) -> KernelSource:
+    function, file = "idle_cluster" if cluster_blocks else "idle", Path(__file__).with_name("idle.cu")
+    config = f"struct Config {{ static constexpr int cluster_blocks = {cluster_blocks}; }};"
+    return KernelSource(file, function, config, cluster_blocks=cluster_blocks)
 
 
 class Binder:
@@ -60,21 +69,21 @@ class Binder:
         self._word_bases = np.array([base[w.buffer] if isinstance(w, Tensor) else -1 for w in words], np.intp)
         self._ends = [([slot[size] for size in tensor.shape], tensor.dtype) for tensor in ends]
         self._engine_sizes = [[[slot[size] for size in each] for each in call.sizes] for call in segment.engine_calls]
-        self._launches = []
-        position = 0
-        for launch in segment.launches:
-            nbytes = len(launch.arguments) * WORD_BYTES
-            slots = [slot[size] for size in (*launch.grid, launch.when)]
-            self._launches.append((*slots, launch.threads, launch.shared_bytes, position, nbytes))
-            position += nbytes
+        launch_slots = [[slot[size] for size in (*launch.grid, launch.when)] for launch in segment.launches]
+        self._launch_slots = np.array(launch_slots, np.intp).reshape(-1, 4).T.copy()
+        self.outlines: list[Outline] = []
+        self.idle_kernels: dict[int, KernelSource] = {}  # By the blocks of a cluster.
 
     def numbers(self, sizes: Sizes) -> list[int]:
         """Raises if the model cannot run at these sizes."""
-        numbers = self._compute(*[sizes[symbol] for symbol in self.symbols]) + self._constants
+        numbers = self._unchecked_numbers(sizes)
         for slot, requirement in self.checks.items():
             if not numbers[slot]:
                 raise unmet(requirement, sizes)
         return numbers
+
+    def _unchecked_numbers(self, sizes: Sizes) -> list[int]:
+        return self._compute(*[sizes[symbol] for symbol in self.symbols]) + self._constants
 
     def buffer_sizes(self, numbers: Sequence[int]) -> list[int]:
         return [numbers[slot] for slot in self._size_slots]
@@ -85,30 +94,49 @@ class Binder:
     def arena_bytes(self, sizes: Sizes) -> int:
         return self.offsets(self.numbers(sizes))[1]
 
-    def bind(self, numbers: Sequence[int], addresses: Sequence[int], kernels: Sequence[Kernel]) -> Binding:
-        """`addresses` are those of `arena_buffers`, then of `lasting_buffers`."""
-        words = as_words(numbers)[self._word_slots]
-        words += np.array([*addresses, 0], np.int64)[self._word_bases]
-        start = words.ctypes.data
-        launches = [
-            (kernel, (numbers[x], numbers[y], numbers[z]), threads, shared, start + position, nbytes)
-            for kernel, (x, y, z, when, threads, shared, position, nbytes) in zip(kernels, self._launches, strict=True)
-            if numbers[when] and numbers[x] and numbers[y] and numbers[z]
-        ]
-        places = []
-        for address, (slots, dtype) in zip(words[len(words) - len(self._ends) :].tolist(), self._ends, strict=True):
+    def bind(self, numbers: Sequence[int], addresses: np.ndarray) -> SegmentBinding:
+        """`addresses` are those of `arena_buffers`, then of `lasting_buffers`, then 0."""
+        values = as_words(numbers)
+        words, table = values[self._word_slots] + addresses[self._word_bases], values[self._launch_slots]
+        arguments, places = words[: len(words) - len(self._ends)], []
+        for address, (slots, dtype) in zip(words[len(arguments) :].tolist(), self._ends, strict=True):
             shape = tuple([numbers[slot] for slot in slots])
             places.append(Place(address, shape, dtype, math.prod(shape) * dtype.itemsize))
         split = len(self.segment.inputs)
         end = split + len(self.segment.outputs)
-        parts = (words, launches, places[:split], places[split:end], self._input_names, self._may_fault)
+        parts = (words, (), places[:split], places[split:end], self._input_names, self._may_fault)
+        launches = {"arguments": arguments, "grids": table[:3].T, "runs": table.all(axis=0).tobytes()}
         if self._engine_sizes:
-            return EngineBinding(*parts, engines=list(self._bind_engines(numbers, places[end:])))
-        return Binding(*parts)
+            return EngineBinding(*parts, **launches, engines=list(self._bind_engines(numbers, places[end:])))
+        return SegmentBinding(*parts, **launches)
+
+    def list_launches(self, binding: SegmentBinding, kernels: Mapping[KernelSource, Kernel]) -> None:
+        """Gives a binding its `launches`, for a call that makes them one by one."""
+        launches, address = [], binding.words.ctypes.data
+        for launch, (x, y, z), runs in zip(self.segment.launches, binding.grids.tolist(), binding.runs, strict=True):
+            nbytes = len(launch.arguments) * WORD_BYTES
+            if runs:
+                launches.append(
+                    (kernels[launch.kernel], (x, y, z), launch.threads, launch.shared_bytes, address, nbytes)
+                )
+            address += nbytes
+        binding.launches = launches
 
     def runs(self, numbers: Sequence[int]) -> list[bool]:
         """Whether each of the segment's launches runs at this size."""
-        return [all(numbers[slot] for slot in launch[:4]) for launch in self._launches]
+        return np.logical_and.reduce(np.array(list(map(bool, numbers)), bool)[self._launch_slots]).tolist()
+
+    def plan_recordings(self, preferred: Mapping[Symbol, int]) -> None:
+        """A sample that the model would refuse does no harm: the classes only decide how many nodes idle."""
+        launches, typical = self.segment.launches, typical_sizes(self.symbols, preferred)
+        nodes = find_nodes(launches)
+        if self.segment.engine_calls or len(nodes) < 2:
+            return
+        sizes = [typical, *sample_sizes(typical)] if typical else [typical]
+        running = (np.flatnonzero(self.runs(self._unchecked_numbers(each))).tolist() for each in sizes)
+        self.outlines = [connect(each, self.schedule) for each in size_classes(nodes, running)]
+        clusters = sorted({launch.kernel.cluster_blocks for launch in launches})
+        self.idle_kernels = {blocks: _idle_kernel(blocks) for blocks in clusters}
 
     def _bind_engines(self, numbers: Sequence[int], places: Sequence[Place]) -> Iterator[tuple[int, BoundEngine]]:
         runs = self.runs(numbers)

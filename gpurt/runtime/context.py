@@ -10,17 +10,17 @@ import numpy as np
 from gpurt.device.dependent import DependentLauncher, PlainLauncher
 from gpurt.device.handles import ALIGNMENT
 from gpurt.graph.dims import static
+from gpurt.graph.shapes.assumptions import UnplannedSizeError
 from gpurt.plan.steps import Segment
 from gpurt.plan.symbols import Sizes
 from gpurt.plan.tensors import Lifetime
 from gpurt.runtime.binding import Binder
-from gpurt.runtime.branches import BranchRecorder
-from gpurt.runtime.core.binding import Binding
+from gpurt.runtime.bound import EngineBinding, SegmentBinding
 from gpurt.runtime.core.context import CoreContext
 from gpurt.runtime.core.memory import Arena
-from gpurt.runtime.engines import EngineBinding
 from gpurt.runtime.loaded import LoadedPlan
 from gpurt.runtime.observer import Observer
+from gpurt.runtime.recordings import Recordings
 from gpurt.runtime.replay import Replay
 from gpurt.runtime.staging import Staging
 from gpurt.runtime.values import BlockPool, DeviceValue
@@ -40,13 +40,17 @@ class Context(CoreContext):
         sizes, messages = [static(each.nbytes) for each in workspace], [each.message for each in faults]
         super().__init__(device, launcher, Arena(device, self._blocks.clear), sizes, messages)
         own = zip(workspace + faults, self.workspace_addresses + self.faults.addresses, strict=True)
-        self._addresses = loaded.addresses | dict(own)
+        lasting = loaded.addresses | dict(own)
+        self._addresses = {
+            binder: np.array([0] * len(binder.arena_buffers) + [lasting[x] for x in binder.lasting_buffers] + [0], "i8")
+            for binder in loaded.binders.values()
+        }
         self._last_use = device.new_event()
         self._last_use.record(self.stream)
         self._separates_buffers = environment.separates_buffers()
         self._in_arena: list[weakref.ref[DeviceValue]] = []
-        if any(binder.schedule for binder in loaded.binders.values()):
-            self._branches = BranchRecorder(device, launcher)
+        self._recorders = loaded.recorders if self._replays else {}
+        self._recordings = {binder: Recordings(each) for binder, each in self._recorders.items() if binder.outlines}
 
     @property
     def nbytes(self) -> int:
@@ -78,33 +82,34 @@ class Context(CoreContext):
         fixed = tuple([value.address if isinstance(value, DeviceValue) and value.in_place else 0 for value in inputs])
         key = (binder, fixed, *map(sizes.__getitem__, binder.symbols))
         binding = self.prepare(key, partial(self._bind, binder, sizes, fixed), inputs)
-        if observer is not None:
-            self._off_default_streams(partial(observer.run_binding, self._device, binder, binding, sizes))
-        elif binding.graph is None and isinstance(binding, EngineBinding):
-            self._run_engines(binding)
+        assert isinstance(binding, SegmentBinding)
+        if observer is None:
+            self._launch(binder, binding)
         else:
-            self.launch(binding, partial(self._record_branches, binder, binding, sizes) if binder.schedule else None)
+            binder.list_launches(binding, self._loaded.kernels)
+            self._off_default_streams(partial(observer.run_binding, self._device, binder, binding, sizes))
         results = [DeviceValue(place.address, place.shape, place.dtype, self.download) for place in binding.outputs]
         self._in_arena = list(map(weakref.ref, results))
         return results
 
     def replay(self, replay: Replay, inputs: Sequence[Any], *, in_place: bool) -> list[Any] | None:
-        """A whole call, from dense CuPy arrays of the right types to new ones. None if it has no graph yet."""
+        """A whole call, from dense CuPy arrays of the right types to new ones. None if it needs the interpreter."""
         binder, arrays, copy, stream = replay.binder, self._device.arrays, self._device.copy, self.stream
         addresses = [arrays.address(inputs[position]) for position in replay.inputs]
         fixed = tuple([0 if each % ALIGNMENT else each for each in addresses]) if in_place else (0,) * len(addresses)
         key = (binder, fixed, *[inputs[position].shape[axis] for position, axis in replay.sizes])
-        binding = self.arena.bindings.get(key)
-        if binding is None or binding.graph is None:
+        try:
+            binding = self.find(key, lambda: self._bind(binder, replay.all_sizes(inputs), fixed))
+        except UnplannedSizeError:
             return None
-        self.arena.bindings.move_to_end(key)
+        assert isinstance(binding, SegmentBinding)
         for place, position, address, stays in zip(binding.inputs, replay.inputs, addresses, fixed, strict=True):
             if inputs[position].shape != place.shape:
-                return None  # `run` says what is wrong.
+                return None
             if not stays:
                 copy(place.address, address, place.nbytes, stream)
         self._may_have_faulted = binding.may_fault
-        binding.graph.launch(stream)
+        self._launch(binder, binding)
         outputs = []
         for position in replay.outputs:
             place = binding.outputs[position]
@@ -112,22 +117,39 @@ class Context(CoreContext):
             copy(arrays.address(array), place.address, place.nbytes, stream)
         return outputs
 
-    def _bind(self, binder: Binder, sizes: Sizes, fixed: Sequence[int]) -> Binding:
-        numbers = binder.numbers(sizes)
+    def _bind(self, binder: Binder, sizes: Sizes, fixed: Sequence[int]) -> SegmentBinding:
+        numbers, addresses, count = binder.numbers(sizes), self._addresses[binder], len(binder.arena_buffers)
         if self._separates_buffers:
-            addresses = self.arena.allocate_apart(binder.buffer_sizes(numbers))
+            addresses[:count] = self.arena.allocate_apart(binder.buffer_sizes(numbers))
         else:
             offsets, total = binder.offsets(numbers)
             start = self.arena.reserve(total)
-            addresses = [start + offset for offset in offsets]
+            addresses[:count] = offsets
+            addresses[:count] += start
         for tensor, address in zip(binder.segment.inputs.values(), fixed, strict=True):
             if address:
                 addresses[binder.arena_buffers.index(tensor.buffer)] = address
-        addresses += [self._addresses[buffer] for buffer in binder.lasting_buffers]
-        return binder.bind(numbers, addresses, self._loaded.kernels[binder.segment])
+        return binder.bind(numbers, addresses)
 
-    def _record_branches(self, binder: Binder, binding: Binding, sizes: Sizes, stream: int) -> None:
-        self._branches.record(binder.schedule, binding.launches, binder.runs(binder.numbers(sizes)), stream)
+    def _launch(self, binder: Binder, binding: SegmentBinding) -> None:
+        if binding.graph is not None:
+            binding.graph.launch(self.stream)
+        elif (recordings := self._recordings.get(binder)) is not None:
+            recordings.launch(binding, self.stream)
+        else:
+            self._launch_one_by_one(binder, binding)
+
+    def _launch_one_by_one(self, binder: Binder, binding: SegmentBinding) -> None:
+        """A size that comes back gets a graph here too."""
+        if not binding.launches:
+            binder.list_launches(binding, self._loaded.kernels)
+        if isinstance(binding, EngineBinding):
+            self._run_engines(binding)
+        elif (recorder := self._recorders.get(binder)) is not None:  # A capture would have no branches.
+            self._launch_all(binding.launches, self.stream)
+            recorder.count_call(binding)
+        else:
+            self.launch(binding)
 
     def _run_engines(self, binding: EngineBinding) -> None:
         """An engine must have run at a size before it can be captured, so the graph is for later calls."""

@@ -8,6 +8,8 @@ import numpy as np
 from ..support.errors import Error
 from ..support.specs import Profile, Spec
 
+_MOST_ACCEPTED = 1024  # Shapes that are remembered to have passed.
+
 
 def _is_float(dtype: np.dtype) -> bool:
     return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
@@ -67,7 +69,7 @@ class Signature:
         self._names = [spec.name for spec in specs]
         self._name_set = set(self._names)
         self.dtypes = [spec.dtype for spec in specs]
-        self._accepted: object = None
+        self._accepted: set[object] = set()
 
     def _takes(self) -> str:
         return f"The model takes {', '.join(map(str, self._specs)) or 'no inputs'}."
@@ -92,7 +94,7 @@ class Signature:
 
     def check_shapes(self, found: Sequence[tuple[int, ...] | None]) -> None:
         """An input whose shape is given as None is passed over."""
-        if found == self._accepted:
+        if (shapes := tuple(found)) in self._accepted:
             return
         seen: dict[object, tuple[str, int, int]] = {}
         for spec, shape, actual in zip(self._specs, self._shapes, found, strict=True):
@@ -115,7 +117,9 @@ class Signature:
                         f"The model declares one size for axis {other_axis} of {name!r} and axis {axis} of "
                         f"{spec.name!r}, but found {other} and {number}. Make them equal."
                     )
-        self._accepted = found
+        if len(self._accepted) >= _MOST_ACCEPTED:
+            self._accepted.clear()
+        self._accepted.add(shapes)
 
     def check_profile(self, profiles: Mapping[str, Profile]) -> None:
         for name in profiles:

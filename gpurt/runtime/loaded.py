@@ -12,6 +12,7 @@ from gpurt.plan.steps import Plan, Segment
 from gpurt.plan.tensors import Buffer, Lifetime
 from gpurt.runtime.binding import Binder
 from gpurt.runtime.core.memory import allocate_together
+from gpurt.runtime.recordings import Recorder
 from gpurt.support.fast_paths import FastPath
 from gpurt.support.mapped import forget_pages
 
@@ -27,11 +28,15 @@ def make_binders(plan: Plan, preferred: Mapping[Symbol, int]) -> Binders:
         branches = find_branches(segment, preferred) if with_branches else None
         spread = with_own_workspaces(segment, branches.schedule, workspaces) if branches else segment
         binders[segment] = Binder(spread, preferred, branches)
+        if FastPath.ANY_SIZE in plan.fast_paths:
+            binders[segment].plan_recordings(preferred)
     return binders
 
 
 def kernels_of(binders: Binders) -> list[KernelSource]:
-    return list(dict.fromkeys(launch.kernel for binder in binders.values() for launch in binder.segment.launches))
+    working = (launch.kernel for binder in binders.values() for launch in binder.segment.launches)
+    idle = (each for binder in binders.values() for each in binder.idle_kernels.values())
+    return list(dict.fromkeys([*working, *idle]))
 
 
 class LoadedPlan:
@@ -44,11 +49,15 @@ class LoadedPlan:
         with device.activate():
             launches = [launch for segment in segments for launch in segment.launches]
             sources = kernels_of(binders)
-            kernels = dict(zip(sources, device.load_kernels(sources), strict=True))
+            self.kernels = dict(zip(sources, device.load_kernels(sources), strict=True))
             for launch in launches:
-                kernels[launch.kernel].reserve_shared(launch.shared_bytes)
-            self.kernels = {segment: [kernels[launch.kernel] for launch in segment.launches] for segment in segments}
+                self.kernels[launch.kernel].reserve_shared(launch.shared_bytes)
             self._upload_weights()
+        self.recorders = {
+            binder: Recorder(device, binder, self.kernels, self.launches_dependently)
+            for binder in binders.values()
+            if binder.outlines or binder.schedule
+        }
 
     def buffers(self, lifetime: Lifetime) -> list[Buffer]:
         return [buffer for buffer in self._buffers if buffer.lifetime is lifetime]

@@ -13,8 +13,8 @@ from gpurt.device import Device
 from gpurt.plan.steps import HostStep, Task
 from gpurt.plan.symbols import Sizes
 from gpurt.runtime.binding import Binder
+from gpurt.runtime.bound import EngineBinding
 from gpurt.runtime.core.binding import Binding
-from gpurt.runtime.engines import EngineBinding
 from gpurt.support import environment
 from gpurt.support.errors import Error
 

@@ -1,10 +1,13 @@
-"""A call that is one segment on arrays already on the GPU needs no interpreter once its size has a graph."""
+"""A call that is one segment on arrays already on the GPU needs no interpreter."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from gpurt.graph.dims import Symbol
 from gpurt.graph.facts import symbols_of
 from gpurt.plan.steps import Plan, Segment
+from gpurt.plan.symbols import Sizes
 from gpurt.runtime.binding import Binder
 
 
@@ -16,6 +19,10 @@ class Replay:
     inputs: Sequence[int]  # For each of the segment's, the call's.
     outputs: Sequence[int]  # For each of the call's, the segment's.
     sizes: Sequence[tuple[int, int]]  # For each of the binder's symbols, an input of the call and its axis.
+    axes: Mapping[Symbol, tuple[int, int]]  # The same for all the plan's.
+
+    def all_sizes(self, inputs: Sequence[Any]) -> Sizes:
+        return {symbol: inputs[position].shape[axis] for symbol, (position, axis) in self.axes.items()}
 
 
 def find_replay(plan: Plan, binders: Mapping[Segment, Binder]) -> Replay | None:
@@ -32,4 +39,5 @@ def find_replay(plan: Plan, binders: Mapping[Segment, Binder]) -> Replay | None:
         [given[value] for value in segment.inputs],
         [made[value] for value in plan.outputs],
         [axes[symbol] for symbol in binder.symbols],
+        axes,
     )

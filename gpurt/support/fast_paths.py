@@ -10,6 +10,7 @@ from gpurt.support.errors import Error
 class FastPath(Enum):
     """A name stays valid in GPURT_EXPERIMENTS once its path is gone."""
 
+    ANY_SIZE = "any_size"
     BRANCHES = "branches"
     BULK_COPIES = "bulk_copies"
     DEPENDENT_LAUNCH = "dependent_launch"

@@ -89,7 +89,7 @@ template <class Config> __global__ void __launch_bounds__(Config::threads, Confi
 }
 
 template <class Config>
-__global__ void __cluster_dims__(Config::splits, 1, 1) __launch_bounds__(Config::threads, Config::resident_blocks)
+__global__ void __cluster_dims__(Config::cluster_blocks, 1, 1) __launch_bounds__(Config::threads, Config::resident_blocks)
     cluster_convolution(const ImplicitGemm<Config> problem, const typename Config::Epilogue epilogue) {
     hopper_gemm<Config>(problem, epilogue);
 }

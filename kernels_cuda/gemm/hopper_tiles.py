@@ -103,6 +103,7 @@ class HopperTile:
             teams=self.teams,
             team_size=self.team_size,
             splits=self.splits,
+            cluster_blocks=self.splits if self.splits > 1 else 0,
             resident_blocks=self.resident_blocks,
             stages=stages,
             kept_k_blocks=self._k_blocks(shape) * self.keeps_b,

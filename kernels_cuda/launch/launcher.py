@@ -103,7 +103,9 @@ def kernel(file: str, function: str, generated: str = "", /, **config: ConfigVal
         else:
             members.append(f"static constexpr auto {name} = {literal(value)};")
     definitions = generated + "struct Config {\n" + "".join(f"  {member}\n" for member in members) + "};\n"
-    return KernelSource(Path(__file__).parents[1] / file, function, definitions)
+    cluster_blocks = config.get("cluster_blocks", 0)
+    assert isinstance(cluster_blocks, int)
+    return KernelSource(Path(__file__).parents[1] / file, function, definitions, cluster_blocks=cluster_blocks)
 
 
 def can_pack(operation: Operation, index: int) -> bool:

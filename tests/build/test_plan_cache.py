@@ -239,7 +239,7 @@ def test_build_makes_the_first_load_warm(is_tuned, layers, cuda, emulator, comma
     compiled = set(emulator.sources[first:])
     model = check(layers.path, layers, cuda, "fp16")
     assert len(rewrites) == 1
-    assert {launch.kernel for segment in model._plan.segments for launch in segment.launches} == compiled
+    assert set(model._executor.loaded.kernels) == compiled
     assert (FastPath.BRANCHES in model._plan.fast_paths) != is_tuned
 
 

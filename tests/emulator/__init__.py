@@ -12,6 +12,7 @@ import sys
 from contextlib import contextmanager
 
 from gpurt.device import compiler, device, driver
+from gpurt.runtime import recordings
 from tests.emulator import build
 
 # Device indices. cuda:0 is like an H100: capability 9.0, 132 multiprocessors, 227 KiB of shared memory.
@@ -30,7 +31,7 @@ class State(ctypes.Structure):
         (name, ctypes.c_int64)
         for name in (
             "launches",  # Of kernels, captured ones included.
-            "captures",
+            "captures",  # Graphs made, by a capture or node by node.
             "graph_replays",
             "compiles",  # Kernels asked of the compiler, whether or not they were on disk.
             "allocations",  # Device and pinned, but not CuPy's.
@@ -45,8 +46,16 @@ class State(ctypes.Structure):
             "watches_every_launch",  # Set it to hold plain launches, too, to the rules of dependent ones.
             "graph_nodes",  # Of the latest graph.
             "graph_depth",  # The nodes on its longest path.
+            "node_updates",
+            "copies",  # To, from and within the GPU.
+            "does_nothing",  # Set it to time the host alone: launches, updates and copies return at once.
         )
     ]
+
+
+def await_own_graphs():
+    """Sizes that come back get theirs on another thread."""
+    recordings.builder.submit(lambda: None).result()
 
 
 class Emulator:
@@ -66,6 +75,7 @@ class Emulator:
 
     def finish(self):
         """Runs all the work still queued, and raises if any kernel has faulted."""
+        await_own_graphs()
         if driver.api is not None:
             driver.check((driver.api.CUresult(self.library.emulator_finish()),), "finish its work")
 

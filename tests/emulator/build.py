@@ -28,6 +28,7 @@ KERNEL_FLAGS = [
 ]
 # Each access in the source stays one access in the code: none is split, merged, moved or duplicated.
 COUNTED_FLAGS = ["-Og", "-gdwarf-4", "-fno-tree-fre", "-fno-tree-sink", "-fno-sanitize=all", "-fsanitize=thread"]
+_EXPORT = 'extern "C" __attribute__((visibility("default")))'
 
 
 def build_driver(*extra_flags):
@@ -61,8 +62,10 @@ def compile_kernels(sources, capability, counted=False):
         files["config.cpp"] = (
             f"{prelude}{_check_launch_bounds(main_text(source))}"
             f'constexpr auto plain_kernel = emulator::describe<&{kernel}>("{source.function}", &{kernel});\n'
-            f'extern "C" __attribute__((visibility("default"))) constexpr emulator::Entry emulated_kernel = {entry};\n'
+            f"{_EXPORT} constexpr emulator::Entry emulated_kernel = {entry};\n"
         )
+        if source.cluster_blocks:
+            files["config.cpp"] += f"{_EXPORT} const int emulated_cluster_blocks = {source.cluster_blocks};"
         return Binary(os.fsencode(_build(files | shared, flags)) + b"\0", source.function, "")
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:

@@ -23,7 +23,7 @@ struct CUctx_st {
 };
 struct CUfunc_st {
     const Entry* entry;
-    int device, static_shared, max_dynamic_shared;
+    int device, static_shared, max_dynamic_shared, cluster_blocks;
 };
 struct CUmod_st {
     CUfunc_st function;
@@ -37,21 +37,12 @@ struct CUevent_st {
     std::weak_ptr<Capture> capture;
     std::set<size_t> frontier;
 };
-struct CUgraph_st {
-    Graph graph;
-};
-struct CUgraphExec_st {
-    std::shared_ptr<const Graph> graph;
-    int device;
-    Mark last_launch;
-    unsigned replays = 0;
-};
 
 // Python reads and writes this in place: keep it in step with State in __init__.py.
 struct State {
     int64_t launches, captures, graph_replays, compiles, allocations, synchronizations;
     int64_t live_bytes, pinned_bytes, array_bytes, memory_limit, kernels_run, unplugged;
-    int64_t dependent_launches, watches_every_launch, graph_nodes, graph_depth;
+    int64_t dependent_launches, watches_every_launch, graph_nodes, graph_depth, node_updates, copies, does_nothing;
 };
 extern "C" {
 __attribute__((visibility("default"))) State emulator_state;
@@ -259,7 +250,65 @@ template <class Run> void run_dependent(const Entry& entry, uint3 grid, const st
     if (fault.empty() && !launch.every_block_waited()) fault = std::string(entry.name) + ": a block of a dependent launch never awaited the previous kernel";
 }
 
+void valid(bool condition, const char* reason) { require(condition, CUDA_ERROR_INVALID_VALUE, reason); }
+
+// A launch that has been checked, with its own copy of the arguments.
+struct KernelCall {
+    CUfunction function;
+    uint3 grid;
+    unsigned threads, shared_bytes;
+    std::vector<uint64_t> words;
+
+    explicit KernelCall(const CUDA_KERNEL_NODE_PARAMS& given)
+        : function(given.func), grid{given.gridDimX, given.gridDimY, given.gridDimZ}, threads(given.blockDimX), shared_bytes(given.sharedMemBytes) {
+        void** const extra = given.extra;
+        require(function->device == current_device(), CUDA_ERROR_INVALID_HANDLE, "the kernel is not of the current context's device");
+        valid(grid.x && grid.y && grid.z, "the grid is empty");
+        valid(grid.x < 1u << 31 && grid.y <= 65535 && grid.z <= 65535, "the grid is too large");
+        valid(grid.x % std::max(function->cluster_blocks, 1) == 0, "the grid is not made of whole clusters");
+        valid(threads && threads <= max_threads && given.blockDimY == 1 && given.blockDimZ == 1, "a block must have 1 to 1024 threads, along x");
+        valid(shared_bytes <= unsigned(function->max_dynamic_shared), "more dynamic shared memory than was reserved");
+        valid(!given.kernelParams && extra && extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER && extra[2] == CU_LAUNCH_PARAM_BUFFER_SIZE &&
+                  extra[4] == CU_LAUNCH_PARAM_END, "arguments must come as one packed buffer");
+        const size_t bytes = *static_cast<size_t*>(extra[3]), expected = function->entry->argument_bytes;
+        if (bytes != expected && !state.does_nothing) {
+            throw Refusal{CUDA_ERROR_INVALID_VALUE, "the kernel takes " + std::to_string(expected) + " bytes of arguments, not " + std::to_string(bytes)};
+        }
+        words.assign(static_cast<uint64_t*>(extra[1]), static_cast<uint64_t*>(extra[1]) + bytes / 8);
+        for (const uint64_t word : words) {
+            valid(!memory.is_pageable(word), "an argument points at pageable host memory");
+            const Allocation* target = memory.find(word);
+            valid(!target || target->kind == Kind::pinned || target->device == function->device, "an argument points at another device's memory");
+        }
+    }
+
+    Work work(bool dependent) const {
+        valid(!dependent || devices[function->device].major >= 9, "a dependent launch needs compute capability 9.0");
+        const Work run = [*this] { run_kernel(*function->entry, grid, threads, shared_bytes, words); };
+        return dependent || state.watches_every_launch ? [*this, run] { run_dependent(*function->entry, grid, words, run); } : run;
+    }
+};
+
 }  // namespace
+
+struct CUgraphNode_st {
+    size_t index;
+    KernelCall kernel;
+    std::set<size_t> after;
+    bool dependent = false;
+};
+// It holds either what was captured, or nodes that were added one by one.
+struct CUgraph_st {
+    Graph graph;
+    std::vector<std::shared_ptr<CUgraphNode_st>> added;
+};
+struct CUgraphExec_st {
+    std::shared_ptr<Graph> graph;
+    int device;
+    std::map<CUgraphNode, std::weak_ptr<CUgraphNode_st>> nodes;
+    Mark last_launch;
+    unsigned replays = 0;
+};
 
 #pragma GCC visibility push(default)
 extern "C" {
@@ -339,6 +388,7 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdev
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream handle) {
+    if (++state.copies, state.does_nothing) return CUDA_SUCCESS;
     return call([&] {
         Stream& stream = find_stream(handle);
         if (memory.find(uint64_t(from))) return enqueue_copy(stream, to, uint64_t(from), bytes);
@@ -352,6 +402,7 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstr
 }
 
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream handle) {
+    if (++state.copies, state.does_nothing) return CUDA_SUCCESS;
     return call([&] {
         Stream& stream = find_stream(handle);
         if (memory.find(uint64_t(to))) return enqueue_copy(stream, uint64_t(to), from, bytes);
@@ -365,6 +416,7 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream ha
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    if (++state.copies, state.does_nothing) return CUDA_SUCCESS;
     return call([&] { enqueue_copy(find_stream(stream), to, from, bytes); });
 }
 
@@ -477,7 +529,8 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
         require(entry->architecture == 100 * devices[device].major + 10 * devices[device].minor, CUDA_ERROR_NO_BINARY_FOR_GPU, "built for another device");
         const int static_shared = (entry->static_shared_end - entry->static_shared) / 16 * 16;  // Less the linker's padding.
         require(static_shared <= 49152, CUDA_ERROR_INVALID_IMAGE, "more than 48 KiB of static shared memory");
-        *module = new CUmod_st{{entry, device, static_shared, 49152 - static_shared}};
+        const auto* cluster_blocks = static_cast<const int*>(dlsym(library, "emulated_cluster_blocks"));
+        *module = new CUmod_st{{entry, device, static_shared, 49152 - static_shared, cluster_blocks ? *cluster_blocks : 0}};
     });
 }
 
@@ -504,10 +557,8 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters, void** extra) {
+    if (state.does_nothing) return CUDA_SUCCESS;
     return call([&] {
-        const unsigned x = config->gridDimX, y = config->gridDimY, z = config->gridDimZ, shared_bytes = config->sharedMemBytes;
-        const unsigned threads = config->blockDimX, threads_y = config->blockDimY, threads_z = config->blockDimZ;
-        const auto valid = [](bool condition, const char* reason) { require(condition, CUDA_ERROR_INVALID_VALUE, reason); };
         Stream& stream = find_stream(config->hStream);
         bool dependent = false;
         for (unsigned i = 0; i < config->numAttrs; ++i) {
@@ -516,28 +567,10 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
         }
         // Stricter than the driver, as cuda.h says what such a launch means only after a kernel.
         valid(!dependent || stream.ends_in_kernel, "a dependent launch must come straight after a kernel");
-        valid(!dependent || devices[function->device].major >= 9, "a dependent launch needs compute capability 9.0");
-        require(function->device == current_device() && function->device == stream.device, CUDA_ERROR_INVALID_HANDLE,
-                "the kernel, the stream and the current context are not all on one device");
-        valid(x && y && z, "the grid is empty");
-        valid(x < 1u << 31 && y <= 65535 && z <= 65535, "the grid is too large");
-        valid(threads && threads <= max_threads && threads_y == 1 && threads_z == 1, "a block must have 1 to 1024 threads, along x");
-        valid(shared_bytes <= unsigned(function->max_dynamic_shared), "more dynamic shared memory than was reserved");
-        valid(!parameters && extra && extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER && extra[2] == CU_LAUNCH_PARAM_BUFFER_SIZE &&
-                  extra[4] == CU_LAUNCH_PARAM_END, "arguments must come as one packed buffer");
-        const Entry* entry = function->entry;
-        const size_t bytes = *static_cast<size_t*>(extra[3]);
-        if (bytes != entry->argument_bytes) {
-            throw Refusal{CUDA_ERROR_INVALID_VALUE, "the kernel takes " + std::to_string(entry->argument_bytes) + " bytes of arguments, not " + std::to_string(bytes)};
-        }
-        const std::vector<uint64_t> words(static_cast<uint64_t*>(extra[1]), static_cast<uint64_t*>(extra[1]) + bytes / 8);
-        for (const uint64_t word : words) {
-            valid(!memory.is_pageable(word), "an argument points at pageable host memory");
-            const Allocation* target = memory.find(word);
-            valid(!target || target->kind == Kind::pinned || target->device == function->device, "an argument points at another device's memory");
-        }
-        const Work run = [=] { run_kernel(*entry, {x, y, z}, threads, shared_bytes, words); };
-        enqueue(stream, dependent || state.watches_every_launch ? [=] { run_dependent(*entry, {x, y, z}, words, run); } : run);
+        require(function->device == stream.device, CUDA_ERROR_INVALID_HANDLE, "the kernel and the stream are on different devices");
+        const KernelCall kernel({function, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX, config->blockDimY,
+                                 config->blockDimZ, config->sharedMemBytes, parameters, extra});
+        enqueue(stream, kernel.work(dependent));
         stream.ends_in_kernel = stream.has_launched = true;
         ++state.launches;
         state.dependent_launches += dependent;
@@ -583,9 +616,50 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
     return call([&] {
-        *executable = new CUgraphExec_st{std::make_shared<const Graph>(graph->graph), current_device()};
-        state.graph_nodes = graph->graph.size(), state.graph_depth = graph->graph.depth();
+        CUgraphExec_st made{std::make_shared<Graph>(graph->graph), current_device()};
+        for (const auto& node : graph->added) {
+            made.graph->add(node->kernel.work(node->dependent), node->after);
+            made.nodes[node.get()] = node;
+            state.dependent_launches += node->dependent;
+        }
+        state.graph_nodes = made.graph->size(), state.graph_depth = made.graph->depth();
+        *executable = new CUgraphExec_st(made);
         ++state.captures;
+    });
+}
+
+CUresult cuGraphCreate(CUgraph* graph, unsigned) { return call([&] { *graph = new CUgraph_st; }); }
+
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t count, const CUDA_KERNEL_NODE_PARAMS* given) {
+    return call([&] {
+        const auto added = std::make_shared<CUgraphNode_st>(graph->added.size(), KernelCall(*given));
+        for (size_t i = 0; i < count; ++i) valid(added->after.insert(after[i]->index).second, "an edge was given twice");
+        graph->added.push_back(added);
+        *node = added.get();
+    });
+}
+
+CUresult cuGraphAddDependencies(CUgraph, const CUgraphNode* from, const CUgraphNode* to, const CUgraphEdgeData* edges, size_t count) {
+    return call([&] {
+        for (size_t i = 0; i < count; ++i) {
+            const CUgraphEdgeData programmatic = {CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 0, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+            const bool is_emulated = edges && !memcmp(edges + i, &programmatic, sizeof programmatic) && from[i]->index < to[i]->index;
+            require(is_emulated && to[i]->after.empty(), CUDA_ERROR_NOT_SUPPORTED, "only a node's one programmatic edge is emulated");
+            to[i]->after = {from[i]->index}, to[i]->dependent = true;
+        }
+    });
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode handle, const CUDA_KERNEL_NODE_PARAMS* given) {
+    if (state.does_nothing) return CUDA_SUCCESS;
+    return call([&] {
+        const auto node = executable->nodes[handle].lock();
+        valid(bool(node), "the node is not in the graph that this was made from, or that graph is gone");
+        // Stricter than cuda.h, since drivers have been known to keep the old size.
+        valid(given->func->cluster_blocks == node->kernel.function->cluster_blocks, "an update changes a node's cluster size");
+        if (executable->graph.use_count() > 1) executable->graph = std::make_shared<Graph>(*executable->graph);  // A launch is queued.
+        executable->graph->replace(node->index, KernelCall(*given).work(node->dependent));
+        ++state.node_updates;
     });
 }
 
@@ -594,12 +668,14 @@ CUresult cuGraphDestroy(CUgraph graph) { return call([&] { delete graph; }); }
 CUresult cuGraphExecDestroy(CUgraphExec executable) { return call([&] { delete executable; }); }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
+    if (state.does_nothing) return CUDA_SUCCESS;
     return call([&] {
         Stream& stream = find_stream(handle);
         require(executable->device == stream.device, CUDA_ERROR_INVALID_VALUE, "the graph and the stream are on different devices");
         forbid_in_capture(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a graph cannot be launched into a capture");
         const auto replay = [graph = executable->graph, serial = executable->replays++] { graph->run(serial); };
         executable->last_launch = enqueue(stream, replay, {executable->last_launch});
+        stream.has_launched = true;
         ++state.graph_replays;
     });
 }
@@ -620,6 +696,7 @@ CUresult cuGetProcAddress(const char* name, void** function, int, cuuint64_t, CU
         EXPORT(cuLaunchKernel), EXPORT(cuLaunchKernelEx),
         EXPORT(cuThreadExchangeStreamCaptureMode), EXPORT(cuStreamBeginCapture), EXPORT(cuStreamEndCapture),
         EXPORT(cuGraphInstantiateWithFlags), EXPORT(cuGraphDestroy), EXPORT(cuGraphExecDestroy), EXPORT(cuGraphLaunch),
+        EXPORT(cuGraphCreate), EXPORT(cuGraphAddKernelNode), EXPORT(cuGraphAddDependencies), EXPORT(cuGraphExecKernelNodeSetParams),
     };
     const auto found = functions.find(name);
     *function = found == functions.end() ? nullptr : found->second;

@@ -1,4 +1,4 @@
-// A captured graph. Its nodes run in an order that only its edges bind, so a missing edge gives a wrong answer.
+// A graph. Its nodes run in an order that only its edges bind, so a missing edge gives a wrong answer.
 #pragma once
 #include <algorithm>
 #include <functional>
@@ -19,6 +19,8 @@ public:
         nodes.push_back({std::move(work), {after.begin(), after.end()}, depth + 1});
         return nodes.size() - 1;
     }
+
+    void replace(size_t index, Work work) { nodes[index].work = std::move(work); }
 
     size_t size() const { return nodes.size(); }
 

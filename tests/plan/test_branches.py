@@ -75,7 +75,7 @@ MODELS = {
 
 @pytest.fixture(autouse=True)
 def switched_on(monkeypatch):
-    monkeypatch.setenv("GPURT_EXPERIMENTS", "none,branches")
+    monkeypatch.setenv("GPURT_EXPERIMENTS", "none,any_size,branches")
 
 
 def check(subject, device, all_sizes):
@@ -99,23 +99,21 @@ def test_answers_with_dependent_launch(cuda, subject, monkeypatch, build):
 
 @pytest.mark.parametrize(
     ("build", "experiments", "nodes", "depth"),
-    [(inception, "branches", 1 + 2 * 8, 1 + 2 * 3), (towers, "branches", 9, 3), (towers, "", 9, 9)],
+    [(inception, "branches", 1 + 2 * 8, 1 + 2 * 3), (towers, "any_size,branches", 9, 3), (towers, "", 9, 9)],
 )
 def test_a_graph_is_as_deep_as_the_models_longest_path(
     emulator, subject, monkeypatch, build, experiments, nodes, depth
 ):
     monkeypatch.setenv("GPURT_EXPERIMENTS", f"none,{experiments}")
     check(subject(build), "cuda", MODELS[build][:1])
+    emulator.finish()
     assert (emulator.graph_nodes, emulator.graph_depth) == (nodes, depth)
 
 
 def test_launches_within_a_branch_are_dependent(emulator, subject, monkeypatch):
-    monkeypatch.setenv("GPURT_EXPERIMENTS", "branches,dependent_launch")
-    model = subject(towers)
-    inputs, run = model.inputs(n=1), model.load("cuda")
-    run(*inputs)
+    monkeypatch.setenv("GPURT_EXPERIMENTS", "none,any_size,branches,dependent_launch")
     before = emulator.dependent_launches
-    run(*inputs)
+    subject(towers).load("cuda", shapes={"x0": gpurt.Profile((1, 256), (1, 256), (1, 256))})
     assert (emulator.dependent_launches - before, emulator.graph_depth) == (3 * 2, 3)
 
 
@@ -148,7 +146,7 @@ def _drop_a_wait(monkeypatch):
 )
 def test_a_planted_fault_gives_a_wrong_answer(emulator, subject, monkeypatch, plant):
     plant(monkeypatch)
-    with pytest.raises(AssertionError, match=r"call [1-4]"):
+    with pytest.raises(AssertionError, match=r"call [0-4]"):
         check(subject(inception), "cuda", IMAGES)
 
 

@@ -38,6 +38,7 @@ def disturb_captures(monkeypatch, *, is_early, count):
 
 @pytest.mark.parametrize("is_early", [True, False])
 def test_an_invalidated_capture_is_run_uncaptured_and_tried_again(layers, cuda, monkeypatch, is_early):
+    monkeypatch.setenv("GPURT_EXPERIMENTS", "-any_size")
     model = layers.load(cuda)
     tries, counts = disturb_captures(monkeypatch, is_early=is_early, count=3), []
     for seed in range(12):

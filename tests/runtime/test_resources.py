@@ -26,22 +26,15 @@ def test_a_size_outside_its_profile_runs(layers, device):
         assert_matches(model(x), layers.expected(x))
 
 
-def test_a_size_that_comes_back_is_one_graph_replay(layers, cuda, emulator):
-    model, (x,) = layers.load(cuda), layers.inputs(n=2, w=5)
-    model(x), model(x)
-    launches, replays = emulator.launches, emulator.graph_replays
-    assert_matches(model(x), layers.expected(x))
-    assert (emulator.launches - launches, emulator.graph_replays - replays) == (0, 1)
-
-
 def test_the_sizes_remembered_are_bounded(layers, cuda, emulator, monkeypatch):
     monkeypatch.setattr(context, "MOST_BINDINGS", 3)
     model = layers.load(cuda)
-    for width in (9, 9, 8, 7, 6):
+    for width in (9, 8, 9, 8, 9, 7, 6, 5):
         model(*layers.inputs(n=1, w=width))
-    replays, (x,) = emulator.graph_replays, layers.inputs(n=1, w=9)
+        emulator.finish()
+    updates, (x,) = emulator.node_updates, layers.inputs(n=1, w=9)
     assert_matches(model(x), layers.expected(x))
-    assert emulator.graph_replays == replays
+    assert emulator.node_updates > updates
 
 
 def test_works_again_after_running_out_of_memory(layers, cuda, emulator):

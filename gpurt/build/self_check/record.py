@@ -79,10 +79,10 @@ def _driver_version() -> list[object]:
 
 @functools.cache
 def _source_digest() -> str:
-    """Of the kernels, their launchers and the trials."""
+    """Of the kernels, all that launches them, and the trials."""
     digest = hashlib.sha256()
-    for folder in (Path(str(importlib.resources.files("gpurt.kernels_cuda"))), Path(__file__).parent):
-        for path in sorted(folder.rglob("*")):
+    for package in ("gpurt.kernels_cuda", "gpurt.runtime", "gpurt.device", __package__):
+        for path in sorted(Path(str(importlib.resources.files(package))).rglob("*")):
             if path.suffix in (".cu", ".cuh", ".py"):
                 digest.update(path.read_bytes())
     return digest.hexdigest()

@@ -1,5 +1,6 @@
 """A segment at one size, with every address known."""
 
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -25,7 +26,7 @@ class Place:
 @dataclass(slots=True)
 class Binding:
     words: np.ndarray  # All the launches' arguments. They point into it.
-    launches: list[BoundLaunch]
+    launches: Sequence[BoundLaunch]
     inputs: list[Place]
     outputs: list[Place]
     input_names: Sequence[str | None]
@@ -38,6 +39,6 @@ class Binding:
 
 def as_words(numbers: Sequence[int]) -> np.ndarray:
     try:
-        return np.array(numbers, np.int64)
-    except OverflowError as error:
+        return np.frombuffer(struct.pack(f"{len(numbers)}q", *numbers), np.int64)  # Faster than np.array.
+    except struct.error as error:
         raise Error("A size that follows from the inputs does not fit in 64 bits. Check their values.") from error

@@ -14,6 +14,7 @@ from .faults import FaultFlags
 from .memory import Arena, allocate_together
 
 MOST_BINDINGS = 256
+MOST_JOINED_BYTES = 512 << 10
 _LONGEST_BACKOFF = 1024  # In calls.
 
 
@@ -36,9 +37,10 @@ class CoreContext:
         device.zero(self._workspace.address, self._workspace.nbytes, self.stream)
         self.faults = FaultFlags(device, faults)
         self._may_have_faulted = False
+        self._joined = np.empty(MOST_JOINED_BYTES, np.uint8)
+        self._joined_address = self._joined.ctypes.data
 
-    def prepare(self, key: Hashable, bind: Callable[[], Binding], inputs: Sequence[Place | np.ndarray]) -> Binding:
-        """Finds the binding for `key`, or makes it, and puts the inputs in their places."""
+    def find(self, key: Hashable, bind: Callable[[], Binding]) -> Binding:
         bindings = self.arena.bindings
         binding = bindings.get(key)
         if binding is None:
@@ -48,21 +50,38 @@ class CoreContext:
         else:
             bindings.move_to_end(key)
             binding.is_new = False
+        return binding
+
+    def prepare(self, key: Hashable, bind: Callable[[], Binding], inputs: Sequence[Place | np.ndarray]) -> Binding:
+        """Finds the binding for `key`, or makes it, and puts the inputs in their places."""
+        binding = self.find(key, bind)
         for name, place, value in zip(binding.input_names, binding.inputs, inputs, strict=True):
             if value.shape != place.shape or value.dtype != place.dtype:
                 raise Error(
                     f"The value {name!r} was expected as {place.dtype} {list(place.shape)}, but came as "
                     f'{value.dtype} {list(value.shape)}. Check the model, or use device="cpu".'
                 )
-            if not isinstance(value, Place) or value.address != place.address:
-                self.write(place.address, value)
+        if len(inputs) < 2 or not self._upload_together(binding.inputs, inputs):
+            for place, value in zip(binding.inputs, inputs, strict=True):
+                if not isinstance(value, Place) or value.address != place.address:
+                    self.write(place.address, value)
         self._may_have_faulted |= binding.may_fault
         return binding
 
-    def launch(self, binding: Binding, record: Callable[[int], None] | None = None) -> None:
-        """`record` queues the launches for a capture, if they are not to go one after another."""
+    def _upload_together(self, places: Sequence[Place], inputs: Sequence[Place | np.ndarray]) -> bool:
+        """Small arrays go in one copy. Between segments the arena is free, so it may cover what lies between them."""
+        start = min([place.address for place in places])
+        nbytes = max([place.address + place.nbytes for place in places]) - start
+        if nbytes > MOST_JOINED_BYTES or len(self.arena.blocks) != 1 or any(isinstance(x, Place) for x in inputs):
+            return False
+        for place, value in zip(places, inputs, strict=True):
+            np.ndarray(place.shape, place.dtype, self._joined, place.address - start)[...] = value
+        self._device.upload(start, self._joined_address, nbytes, self.stream)
+        return True
+
+    def launch(self, binding: Binding) -> None:
         if binding.graph is None and len(binding.launches) > 1 and self._is_due_for_capture(binding):
-            self._capture(binding, record or partial(self._launch_all, binding.launches))
+            self._capture(binding, partial(self._launch_all, binding.launches))
         if binding.graph is None:
             self._launch_all(binding.launches, self.stream)
         else:

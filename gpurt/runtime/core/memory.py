@@ -11,7 +11,7 @@ from ...device.handles import Memory, aligned
 from ...support.errors import Error
 from .binding import Binding
 
-_GROWTH = 1.1  # So that sizes which creep upwards do not each free the arena and its graphs.
+_GROWTH = 1.25  # So that sizes which creep upwards do not each wait for a new arena.
 _MOST_BYTES = 1 << 48
 
 

@@ -34,7 +34,7 @@ def run(device: str, precision: str = "fp32", backend: str = "native") -> str:
 
     with model_file() as path:
         model = load(path, device, precision, backend, cache_dir=path.parent)
-    for _ in range(3):  # A GPU launches, then captures, then replays.
+    for _ in range(3):  # Later calls may take other routes than the first.
         require_close(model(X), np.tanh(X.astype(np.float64) @ WEIGHT) + X, precision)
     return model.explain()
 

@@ -43,7 +43,8 @@ class Tuner:
         self._samples, self._seconds = samples, seconds
         target = self._lowered.settings.target
         assert target is not None
-        self._paths = [path for path in FastPath if path in target.fast_paths and path not in overrides()]
+        settled = {FastPath.ANY_SIZE, *overrides()}  # Timing one size at a time says nothing of the first.
+        self._paths = [path for path in FastPath if path in target.fast_paths - settled]
 
     def steps(self) -> Iterator[Step]:
         yield Step("Timing the model", partial(self._time, "untuned", DeviceProfile(self.profile.gpu)))

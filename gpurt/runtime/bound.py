@@ -1,15 +1,27 @@
-"""A segment that has TensorRT engines among its launches."""
+"""What a plan's segment adds to the core's binding: its launches as a table, and any TensorRT engines."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from gpurt.device import BoundLaunch
 from gpurt.plan.steps import BoundEngine
 from gpurt.runtime.core.binding import Binding
 
 
+@dataclass(slots=True, kw_only=True)
+class SegmentBinding(Binding):
+    """`launches` is empty until a call needs them one by one."""
+
+    arguments: np.ndarray  # These three are of all the segment's launches.
+    grids: np.ndarray
+    runs: bytes
+    slow_calls: int = 0
+
+
 @dataclass(slots=True)
-class EngineBinding(Binding):
+class EngineBinding(SegmentBinding):
     engines: Sequence[tuple[int, BoundEngine]] = ()  # Each with the count of `launches` that come before it.
     may_capture: bool = True
     _has_twins: bool = False

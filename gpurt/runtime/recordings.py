@@ -1,0 +1,105 @@
+"""Runs a segment at any size as one launch of a graph that was recorded at load."""
+
+import contextlib
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+
+from gpurt.device import Device, Kernel
+from gpurt.device.graphs import LaunchTable, UpdatableGraph
+from gpurt.device.source import KernelSource
+from gpurt.plan.outlines import Outline, connect
+from gpurt.runtime.binding import Binder
+from gpurt.runtime.bound import SegmentBinding
+
+# Calls at one size that had to update a graph or run idle nodes, after which that size gets a graph of its own.
+CALLS_FOR_OWN_GRAPH = 3
+_IDLE_THREADS = 32
+
+builder = ThreadPoolExecutor(1, "gpurt graphs")  # Its thread starts at the first job.
+
+
+@dataclass(frozen=True)
+class Recorder:
+    """What all contexts share of one segment."""
+
+    device: Device
+    binder: Binder
+    kernels: Mapping[KernelSource, Kernel]
+    launches_dependently: bool
+
+    def new_table(self) -> LaunchTable:
+        """The segment's launches, and then the idle ones."""
+        launches = [(x.kernel, x.threads, x.shared_bytes, len(x.arguments)) for x in self.binder.segment.launches]
+        launches += [(source, _IDLE_THREADS, 0, 1) for source in self.binder.idle_kernels.values()]
+        return LaunchTable([(self.kernels[each[0]], each[0].cluster_blocks or 1, *each[1:]) for each in launches])
+
+    def record(self, outline: Outline, table: LaunchTable) -> UpdatableGraph:
+        """Each node starts with its longest list of arguments, so that no update needs more room."""
+        launches = self.binder.segment.launches
+        longest = [max(node, key=lambda index: len(launches[index].arguments)) for node in outline.nodes]
+        overlaps = [
+            self.launches_dependently and is_chained and launches[index].kernel.awaits
+            for index, is_chained in zip(longest, outline.is_chained, strict=True)
+        ]
+        return UpdatableGraph(self.device, [table.addresses[index] for index in longest], outline.after, overlaps)
+
+    def give_own_graph(self, binding: SegmentBinding) -> None:
+        """It is made as the others are, so the self-check of those holds for it too."""
+        running, table = list(compress(range(len(binding.runs)), binding.runs)), self.new_table()
+        with self.device.activate():
+            graph = self.record(connect([(index,) for index in running], self.binder.schedule), table)
+            table.fill(binding.grids, binding.arguments)
+            graph.update([table.addresses[index] for index in running])
+        binding.graph = graph.executable
+
+    def count_call(self, binding: SegmentBinding) -> None:
+        """If the size's own graph cannot be made, calls go on without it."""
+        binding.slow_calls += 1
+        if binding.slow_calls == CALLS_FOR_OWN_GRAPH:
+            with contextlib.suppress(RuntimeError):  # The interpreter is shutting down.
+                builder.submit(self.give_own_graph, binding)
+
+
+class _Recording:
+    def __init__(self, recorder: Recorder, outline: Outline, table: LaunchTable) -> None:
+        self._table, self.graph = table, recorder.record(outline, table)
+        launches, idle_kernels = recorder.binder.segment.launches, list(recorder.binder.idle_kernels)
+        self._addresses, self._node_of = np.array(table.addresses), np.full(len(launches), -1)
+        for position, node in enumerate(outline.nodes):
+            self._node_of[list(node)] = position
+        clusters = [launches[node[0]].kernel.cluster_blocks for node in outline.nodes]
+        self._idle = self._addresses[[len(launches) + idle_kernels.index(each) for each in clusters]]
+        self.lacks = int.from_bytes((self._node_of < 0).tobytes())  # A byte for each launch, as in a binding's `runs`.
+        self.binding: SegmentBinding | None = None  # The one that its nodes hold.
+        self.has_idle_nodes = False
+
+    def update(self, binding: SegmentBinding) -> None:
+        self.binding = None  # It may fail half way.
+        (running,), launches = np.frombuffer(binding.runs, bool).nonzero(), self._idle.copy()
+        launches[self._node_of[running]] = self._addresses[running]
+        self._table.fill(binding.grids, binding.arguments)
+        self.graph.update(launches.tolist())
+        self.binding, self.has_idle_nodes = binding, len(running) < len(launches)
+
+
+class Recordings:
+    """One context's graphs of one segment. A size takes the shortest that has a node for each of its launches."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder, table = recorder, recorder.new_table()
+        self._recordings = [_Recording(recorder, outline, table) for outline in recorder.binder.outlines]
+
+    def launch(self, binding: SegmentBinding, stream: int) -> None:
+        needs = int.from_bytes(binding.runs)
+        for recording in self._recordings:
+            if not needs & recording.lacks:
+                break
+        if is_stale := recording.binding is not binding:
+            recording.update(binding)
+        recording.graph.executable.launch(stream)
+        if is_stale or recording.has_idle_nodes:
+            self._recorder.count_call(binding)
