@@ -14,10 +14,11 @@ from gpurt.backends.placement import Where, place_nodes
 from gpurt.backends.separable_blocks import Block, find_blocks
 from gpurt.backends.shortcuts import join_shortcuts
 from gpurt.graph.collector import no_full_collections
+from gpurt.graph.counts import TRIM
 from gpurt.graph.facts import requirements, symbols_of
 from gpurt.graph.faults import attempting
 from gpurt.kernels_cuda.launch.site import Scope, Storage, Target
-from gpurt.plan.steps import Plan, Segment, SizesStep, Step, Task, reads_of
+from gpurt.plan.steps import Plan, Segment, SizesStep, Step, Task, TrimStep, reads_of
 from gpurt.plan.tensors import Lifetime
 from gpurt.support.fast_paths import FastPath
 
@@ -90,6 +91,8 @@ class _Planner:
             elif where is Where.SIZES:
                 self._scope.segment.requirements += requirements(node)
                 self._pending_sizes.update(node.outputs)
+            elif node.op_type == TRIM:
+                self._add_trim(TrimStep(node))
             elif where is Where.HOST:
                 self._add_host_step(node, reason)
             elif node in blocks:
@@ -113,6 +116,12 @@ class _Planner:
         # A body's kernels trust sizes that only the requirements so far make true.
         if step.bodies or any(self._scope_of.get(value) is self._scope for value in needed):
             self._close_segment()
+        self._steps.append(step)
+
+    def _add_trim(self, step: TrimStep) -> None:
+        for value in filter(None, reads_of(step)):
+            self._provide(value)
+        self._close_segment()
         self._steps.append(step)
 
     def _add_kernel(self, group: Group) -> None:

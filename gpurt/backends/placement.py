@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 import onnx_ir as ir
 
+from gpurt.graph.counts import ON_DEVICE, TRIM, WAITS_BECAUSE
 from gpurt.graph.edit import is_port, subgraphs
 from gpurt.graph.facts import Operation, facts, symbols_of
 from gpurt.graph.shape_rules import RULES
@@ -30,15 +31,15 @@ def place_nodes(graph: ir.Graph, failed_families: Collection[str] = ()) -> dict[
     places: dict[ir.Node, tuple[Where, str]] = {}
     for node in graph:
         inputs = [value for value in node.inputs if value is not None]
-        is_idle_port = is_port(node) and (
-            on_host.issuperset(inputs) or _declines(node) or _distrusts(node, failed_families)
-        )
-        if all(facts(value).content is not None for value in node.outputs):
+        is_idle_port = is_port(node) and (on_host.issuperset(inputs) or why_no_kernel(node, failed_families))
+        if node.op_type == TRIM:
+            places[node] = Where.HOST, ""
+        elif all(facts(value).content is not None for value in node.outputs):
             places[node] = Where.SIZES, ""
         elif subgraphs(node) or is_idle_port or _is_shape_arithmetic(node, inputs, on_host):
             places[node] = Where.HOST, ""
-        elif reason := _declines(node) or _distrusts(node, failed_families):
-            places[node] = Where.HOST, reason
+        elif reason := why_no_kernel(node, failed_families):
+            places[node] = Where.HOST, node.meta.get(WAITS_BECAUSE, reason)
         else:
             places[node] = Where.KERNEL, ""
         if places[node][0] is not Where.KERNEL and not subgraphs(node):
@@ -51,11 +52,15 @@ def place_nodes(graph: ir.Graph, failed_families: Collection[str] = ()) -> dict[
     return places
 
 
+def why_no_kernel(node: ir.Node, failed_families: Collection[str]) -> str | None:
+    return _declines(node) or _distrusts(node, failed_families)
+
+
 def _is_shape_arithmetic(node: ir.Node, inputs: list[ir.Value], on_host: set[ir.Value]) -> bool:
     """A few numbers made from a few that the host already has, such as the root of a size."""
     variable = [value for value in inputs if value.const_value is None]
     is_small = all(facts(value).is_small for value in (*inputs, *node.outputs))
-    return is_small and bool(variable) and on_host.issuperset(variable)
+    return is_small and bool(variable) and on_host.issuperset(variable) and not node.meta.get(ON_DEVICE)
 
 
 def family_of(op_type: str) -> str:

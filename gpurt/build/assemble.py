@@ -15,7 +15,9 @@ from gpurt.build.settings import Settings
 from gpurt.build.stages import Built, Lowered, Planned
 from gpurt.device import Device
 from gpurt.graph.collector import no_full_collections
+from gpurt.graph.faults import attempting
 from gpurt.kernels_cuda.launch.site import Storage
+from gpurt.passes.padding.pad_graph import padded
 from gpurt.plan import report
 from gpurt.plan.steps import Plan
 from gpurt.plan.symbols import Sizes
@@ -30,7 +32,11 @@ Planner: TypeAlias = Callable[[Lowered, Storage], Planned]
 def make_plan(lowered: Lowered, storage: Storage | None = None) -> Plan:
     """It needs no GPU, and compiles nothing."""
     target = lowered.settings.target
-    return cpu.make_plan(lowered.graph) if target is None else cuda.make_plan(lowered.graph, target, storage)
+    if target is None:
+        return cpu.make_plan(lowered.graph)
+    with attempting("pad the tensors whose sizes depend on data"):
+        graph = padded(lowered.graph, target.failed_families)
+    return cuda.make_plan(graph, target, storage)
 
 
 def plan_model(lowered: Lowered, storage: Storage) -> Planned:

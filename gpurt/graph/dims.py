@@ -278,8 +278,18 @@ def scaled(size: Dim, scale: float) -> Dim:
     return _apply("scaled", (size, numerator, denominator), (0, math.inf))
 
 
-def minimum(a: Dim, b: Dim) -> Dim:
+def _gap(a: Dim, b: Dim) -> Bounds:
+    """The bounds of `a - b`. It also knows that a minimum never passes either of its arguments."""
     low, high = bounds(a - b)
+    if (least := _atom_of(a, "min")) and b in least.arguments:
+        high = min(high, 0)
+    if (least := _atom_of(b, "min")) and a in least.arguments:
+        low = max(low, 0)
+    return low, high
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    low, high = _gap(a, b)
     if high <= 0 or low >= 0:
         return a if high <= 0 else b
     (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
@@ -287,7 +297,7 @@ def minimum(a: Dim, b: Dim) -> Dim:
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
-    low, high = bounds(a - b)
+    low, high = _gap(a, b)
     if high <= 0 or low >= 0:
         return b if high <= 0 else a
     (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
@@ -295,7 +305,7 @@ def maximum(a: Dim, b: Dim) -> Dim:
 
 
 def less(a: Dim, b: Dim) -> Dim:
-    low, high = bounds(a - b)
+    low, high = _gap(a, b)
     return _apply("less", (a, b), (int(high < 0), int(low < 0)))
 
 

@@ -28,6 +28,7 @@ from gpurt.passes.running import Pass
 from gpurt.passes.simplify.decompose import decompose
 from gpurt.passes.simplify.draw_in_kernels import draw_in_kernels
 from gpurt.passes.simplify.fold_constants import fold_constants
+from gpurt.passes.simplify.limit_suppression import limit_suppression
 from gpurt.passes.simplify.merge_duplicates import merge_duplicates
 from gpurt.passes.simplify.see_through_ranges import see_through_ranges
 
@@ -88,6 +89,7 @@ PASSES = (
     Pass(fold_constants, OPTIMIZED, alias="fold_decomposed"),
     # Fuse. Other runtimes do most of that for themselves, and take only some forms of Attention.
     Pass(merge_duplicates, OPTIMIZED, fusing),
+    Pass(limit_suppression, BACKENDS, fusing),
     Pass(fold_into_convolution, OPTIMIZED, fusing),
     Pass(fuse_gelu, BACKENDS, fusing),
     Pass(fuse_layer_norm, BACKENDS, fusing),

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from gpurt.graph.counts import WAITS_BECAUSE
 from gpurt.graph.facts import symbols_of
-from gpurt.plan.steps import EngineCall, HostStep, Plan, Segment
+from gpurt.plan.steps import EngineCall, HostStep, Plan, Segment, TrimStep
 from gpurt.plan.symbols import Sizes
 
 
@@ -46,8 +47,13 @@ def describe_steps(plan: Plan) -> Iterator[str]:
         elif isinstance(step, Segment) and step.launches:
             yield f"CUDA kernels, {len(step.nodes)} ops, replayed as one graph:"
             yield from _counted(Counter(launch.label for launch in step.launches if not launch.is_alternative))
+        elif isinstance(step, TrimStep) and step.counts:
+            then = f"because {step.reason}" if step.reason else "and then trims the outputs"
+            yield f"The host waits for sizes that depend on the data, {then}."
         elif isinstance(step, HostStep):
             why = f"because {step.reason}" if step.reason else "as control flow"
+            if step.bodies and WAITS_BECAUSE in step.node.meta:
+                why += f", because {step.node.meta[WAITS_BECAUSE]}"
             yield f"NumPy runs {step.node.op_type} node {step.node.name!r} on the host, {why}."
             for name, body in step.bodies.items():
                 yield f"  {name}:"

@@ -9,8 +9,10 @@ from typing import Any, Protocol, TypeAlias
 import onnx_ir as ir
 
 from gpurt.device.source import KernelSource
-from gpurt.graph.dims import Dim
-from gpurt.graph.facts import Requirement
+from gpurt.graph.counts import WAITS_BECAUSE, formulas_of
+from gpurt.graph.dims import Dim, Shape, Symbol
+from gpurt.graph.facts import Requirement, facts, requirements
+from gpurt.graph.shapes.assumptions import Assumption
 from gpurt.plan.tensors import Buffer, Tensor
 from gpurt.support.fast_paths import FastPath
 
@@ -138,6 +140,31 @@ class SizesStep:
 
 
 @dataclass(eq=False)
+class TrimStep:
+    """Waits for the counts that kernels made, and gives padded tensors their true shapes. It moves no element."""
+
+    node: ir.Node
+
+    @property
+    def counts(self) -> Sequence[Symbol]:
+        return formulas_of(self.node).counts
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        """Assumptions come first: where one is broken, the others mean nothing."""
+        return sorted(requirements(self.node), key=lambda each: not isinstance(each, Assumption))
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return [facts(value).shape or () for value in self.node.outputs]
+
+    @property
+    def reason(self) -> str:
+        """Why the wait comes before the end of the call."""
+        return self.node.meta[WAITS_BECAUSE]
+
+
+@dataclass(eq=False)
 class Body:
     """A subgraph of control flow. Its plan takes the subgraph's inputs, then the outer values that it uses."""
 
@@ -145,17 +172,19 @@ class Body:
     captured: list[ir.Value]
 
 
-Step: TypeAlias = Segment | HostStep | SizesStep
+Step: TypeAlias = Segment | HostStep | SizesStep | TrimStep
 
 
 def reads_of(step: Step) -> list[ir.Value | None]:
     if isinstance(step, HostStep):
         return [*step.node.inputs, *(value for body in step.bodies.values() for value in body.captured)]
+    if isinstance(step, TrimStep):
+        return list(step.node.inputs)
     return list(step.inputs) if isinstance(step, Segment) else []
 
 
 def writes_of(step: Step) -> list[ir.Value]:
-    if isinstance(step, HostStep):
+    if isinstance(step, HostStep | TrimStep):
         return list(step.node.outputs)
     return list(step.outputs) if isinstance(step, Segment) else [step.value]
 

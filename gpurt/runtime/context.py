@@ -27,6 +27,7 @@ from gpurt.runtime.values import BlockPool, DeviceValue
 from gpurt.support import environment
 from gpurt.support.errors import Error
 
+_SMALL_BYTES = 256 << 10
 _DEFAULT_STREAMS = (0, 1, 2)  # The null stream, and CUDA's handles for the legacy and the per-thread one.
 
 
@@ -116,6 +117,17 @@ class Context(CoreContext):
             outputs.append(array := arrays.empty(place.shape, place.dtype))
             copy(arrays.address(array), place.address, place.nbytes, stream)
         return outputs
+
+    def fetch_small_results(self) -> None:
+        """Brings the last segment's to the host with one wait. A few bytes of padding cost less than another."""
+        alive = (reference() for reference in self._in_arena)
+        values = [value for value in alive if value is not None and value.nbytes <= _SMALL_BYTES]
+        staged = self.downloads.arrays_like(values)
+        for pinned, value in zip(staged, values, strict=True):
+            self._device.download(pinned.ctypes.data, value.address, value.nbytes, self.stream)
+        self.wait()
+        for pinned, value in zip(staged, values, strict=True):
+            value.arrived(pinned.copy())
 
     def _bind(self, binder: Binder, sizes: Sizes, fixed: Sequence[int]) -> SegmentBinding:
         numbers, addresses, count = binder.numbers(sizes), self._addresses[binder], len(binder.arena_buffers)

@@ -41,6 +41,16 @@ class DeviceValue(Place):
             self._host = self._download(self)
         return np.array(self._host, dtype, copy=copy)
 
+    def arrived(self, array: np.ndarray) -> None:
+        """Its elements came to the host with others, so reading them takes no wait."""
+        self._host = array
+
+    def shorten(self, shape: tuple[int, ...]) -> None:
+        """Keeps as many elements, from the start of this vector, as that shape has."""
+        self.shape, self.nbytes = shape, math.prod(shape) * self.dtype.itemsize
+        if self._host is not None:
+            self._host = self._host[: math.prod(shape)].reshape(shape)
+
 
 class BlockPool:
     """Memory for values that outlive their segment. One context's work runs in order, so reuse needs no wait."""

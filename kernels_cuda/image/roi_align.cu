@@ -33,6 +33,7 @@ template <class Config> struct Regions {
     const i64* owners;  // The image that each region lies in.
     i64 owner_stride, images;
     int* fault;
+    const i64* count;  // Null unless they are padded.
 };
 
 template <class Config> __global__ void __launch_bounds__(Config::threads)
@@ -41,6 +42,7 @@ template <class Config> __global__ void __launch_bounds__(Config::threads)
     const i64 index = thread_in_grid<Config::threads>();
     if (index >= image.out_vectors) return;
     auto at = image.locate(index);  // Its batch counts regions.
+    if (regions.count && at.batch >= *regions.count) return;
     const i64 owner = regions.owners[at.batch * regions.owner_stride];
     bool valid = u64(owner) < u64(regions.images);
     float corners[4];

@@ -1,4 +1,4 @@
-"""RoiAlign with averaged bins."""
+"""RoiAlign with averaged bins. A fourth input is the count of the regions, if they are padded."""
 
 from gpurt.graph.facts import FLOATS, INT64, Operation
 from gpurt.kernels_cuda.image.image import image_launches
@@ -23,7 +23,7 @@ def roi_align(site: Site) -> list[Launch]:
         site,
         "image/roi_align.cu",
         "roi_align",
-        (corners, *corners.strides, owners, *owners.strides, site.shape()[0], fault),
+        (corners, *corners.strides, owners, *owners.strides, site.shape()[0], fault, site.optional(3)),
         scattered=True,
         Coordinate=TypeName(C_TYPES[corners.dtype]),
         half_pixel=site.attribute("coordinate_transformation_mode", "half_pixel") == "half_pixel",

@@ -24,3 +24,6 @@ template <int Rank, int Tensors = 1> struct Indexer {
 template <int Threads> __device__ __forceinline__ i64 thread_in_grid() {
     return i64(blockIdx.x) * Threads + threadIdx.x;
 }
+
+// How much of a padded axis is in use. An axis with no count is full.
+__device__ __forceinline__ i64 in_use(const i64* count, i64 size) { return count ? min(max(*count, 0ll), size) : size; }

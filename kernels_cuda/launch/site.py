@@ -154,6 +154,10 @@ class Site(Operation):
         """An input as it lies, with any strides and offset."""
         return self.scope.tensor(self.value(index))
 
+    def optional(self, index: int) -> Tensor | None:
+        """An input that may be absent, for which a kernel gets a null pointer."""
+        return self.input(index) if self.has(index) else None
+
     def computed_input(self) -> tuple[Formula, Tensor]:
         """A formula for input 0, and a tensor of which only the shape and the order of its axes count."""
         if self.prologue is None:

@@ -1,4 +1,8 @@
-"""Gather and scatter in all their forms. An index out of range raises a fault, and touches no memory."""
+"""Gather and scatter in all their forms. An index out of range raises a fault, and touches no memory.
+
+The padded forms have the attribute `padded_axis`, of the indices, and further inputs: that axis's count, then one for
+each axis of the data that is chosen along. Any may be absent. With a `padded_axis` of -1, a count of 0 stops all work.
+"""
 
 from dataclasses import dataclass
 
@@ -44,24 +48,39 @@ def _tuples(data: Tensor, indices: Tensor, shared: int) -> _Lookup:
     return _Lookup(axes, data_strides, indices.strides[:-1] + (0,) * len(after), indices.strides[-1])
 
 
-def _lookup(site: Site, data: Tensor) -> _Lookup:
+def _lookup(site: Site, data: Tensor, indices: Tensor | None = None) -> _Lookup:
+    indices = indices or site.input(1)
     if site.op_type.endswith("ND"):
-        return _tuples(data, site.input(1), site.attribute("batch_dims", 0))
-    return (_slices if site.op_type == "Gather" else _elements)(data, site.input(1), site.axis(0))
+        return _tuples(data, indices, site.attribute("batch_dims", 0))
+    return (_slices if site.op_type == "Gather" else _elements)(data, indices, site.axis(0))
+
+
+def _is_padded(operation: Operation) -> bool:
+    return "padded_axis" in operation.node.attributes
+
+
+def _padded_places(site: Site, data: Tensor, indices: Tensor) -> Shape:
+    """Strides that give an element's place along the padded axis of its indices."""
+    along = [int(axis == site.attribute("padded_axis")) for axis in range(indices.rank)]
+    return _lookup(site, data, indices.view(indices.shape, along)).index_strides
 
 
 def _fault_flag(site: Site, data: Tensor, lookup: _Lookup) -> Tensor | None:
     if site.op_type == "Gather" and site.constant(1) is not None:
         return None  # The shape rule checks these, so the call need not wait for a flag.
-    along = " and ".join(f"axis {axis} (size {data.shape[axis]})" for axis in lookup.axes)
+    sizes = ["" if _is_padded(site) else f" (size {size})" for size in data.shape]
+    along = " and ".join(f"axis {axis}{sizes[axis]}" for axis in lookup.axes)
     return site.fault_flag(f"an index is out of range for {along}")
 
 
 def _launch(site: Site, function: str, data: Tensor, indices: Tensor, lookup: _Lookup, other: Tensor) -> Launch:
     sizes, strides = ([each[axis] for axis in lookup.axes] for each in (data.shape, data.strides))
-    indexer = Indexer.over(other.shape, lookup.data_strides, lookup.index_strides, other.strides)
+    places = [_padded_places(site, data, indices)] if _is_padded(site) else []
+    first = 2 if function == "gather" else 3
+    counts = [site.optional(first + index) if places else None for index in range(len(lookup.axes) + 1)]
+    indexer = Indexer.over(other.shape, lookup.data_strides, lookup.index_strides, other.strides, *places)
     itemsize = data.dtype.itemsize
-    has_one_index = indexer.strides[1][-1] == 0  # For all of the innermost axis.
+    has_one_index = all(each[-1] == 0 for each in indexer.strides[1::2])  # For all of the innermost axis.
     vec_size = indexer.vec_size(itemsize, (0, 2), (data.offset, other.offset, *strides)) if has_one_index else 1
     indexer = indexer.vectorized(vec_size)
     fault = _fault_flag(site, data, lookup)
@@ -74,9 +93,10 @@ def _launch(site: Site, function: str, data: Tensor, indices: Tensor, lookup: _L
         rank=indexer.rank,
         depth=len(lookup.axes),
         vec_size=vec_size,
+        padded=bool(places),
     )
     arguments = (data, other, *indexer.arguments, indexer.count, indices, lookup.step, *sizes, *strides, fault)
-    return Launch(source, ceil_div(indexer.count, _THREADS), _THREADS, arguments)
+    return Launch(source, ceil_div(indexer.count, _THREADS), _THREADS, (*arguments, *counts))
 
 
 def gather_rows(site: Site, table: Tensor, indices: Tensor) -> tuple[Tensor, Launch]:
@@ -87,7 +107,7 @@ def gather_rows(site: Site, table: Tensor, indices: Tensor) -> tuple[Tensor, Lau
 
 def can_be_operand(operation: Operation) -> bool:
     """Whether it gathers from a table with a fixed number of entries, and is more than a view."""
-    if operation.op_type not in ("Gather", "GatherElements"):
+    if operation.op_type not in ("Gather", "GatherElements") or _is_padded(operation):
         return False
     size, indices = operation.shape()[operation.axis(0)], operation.constant(1)
     return isinstance(size, int) and size > 0 and (indices is None or indices.size > 1)
@@ -114,13 +134,14 @@ def _declines(operation: Operation) -> str | None:
 @launcher("Gather", "GatherElements", "GatherND", declines=_declines)
 def gather(site: Site) -> list[Launch]:
     data, indices = site.input(), site.constant(1)
-    if site.op_type == "Gather" and indices is not None and indices.size == 1:
+    if site.op_type == "Gather" and indices is not None and indices.size == 1 and not _is_padded(site):
         axis, index = site.axis(0), int(indices.item())
         skip = (index if index >= 0 else data.shape[axis] + index) * data.strides[axis]
         strides = (*data.strides[:axis], *[0] * indices.ndim, *data.strides[axis + 1 :])
         site.set_output(data.view(site.output_shape(), strides, skip))
         return []
-    return [_launch(site, "gather", data, site.input(1), _lookup(site, data), site.output(channels_last=False))]
+    out = site.output(channels_last=False, strided=True)
+    return [_launch(site, "gather", data, site.input(1), _lookup(site, data), out)]
 
 
 @launcher("ScatterElements", "ScatterND", declines=_declines)

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpurt.graph.dims import Dim
+from gpurt.graph.counts import REFIT
+from gpurt.graph.dims import Dim, minimum
 from gpurt.graph.facts import INT64, Operation
 from gpurt.graph.geometry.slices import slice_cuts, split_cuts
 from gpurt.kernels_cuda.elementwise.elementwise import compute, copy
@@ -55,6 +56,17 @@ def slice_(site: Site) -> list[Launch]:
         x = x.sliced(cut.axis, cut.start, cut.size, cut.step)
     site.set_output(x)
     return []
+
+
+@launcher(REFIT)
+def refit(site: Site) -> list[Launch]:
+    x, shape = site.input(), site.output_shape()
+    common = tuple(map(minimum, shape, x.shape))
+    if common == shape:
+        site.set_output(x.view(shape, x.strides))
+        return []
+    out = site.output(channels_last=False)
+    return [copy(x.view(common, x.strides), out.view(common, out.strides))]
 
 
 @launcher("Split")

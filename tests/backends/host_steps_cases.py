@@ -8,7 +8,7 @@ from tests.cases.table import case
 SIZES = ({"n": 2, "w": 13}, {"n": 5, "w": 40}, {"n": 1, "w": 3})
 
 
-@case(*SIZES, host_ops=("NonZero",))
+@case(*SIZES)
 def size_depends_on_data(g):
     x = g.Neg(g.input("n", "w"))
     found = g.Cast(g.NonZero(g.Greater(x, 0.3)), to=TensorProto.FLOAT)
@@ -65,7 +65,7 @@ def loop_that_grows(g):
     return g.Loop(g.Gather(g.Shape(x), 0), np.array(True), x, body=body, outputs=2)
 
 
-@case({"n": 1, "w": 20}, {"n": 2, "w": 93}, host_ops=("STFT",))
+@case({"n": 1, "w": 20}, {"n": 2, "w": 93})
 def spectrum_of_a_signal_with_no_axis_for_its_parts(g):
     frames = g.STFT(g.Neg(g.input("n", "w")), np.int64(5), g.normal(20), np.int64(20))
     real = g.Gather(g.Transpose(frames, perm=[0, 2, 1, 3]), 0, axis=3)

@@ -47,6 +47,9 @@ int printf(const char*, ...);
 }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
+inline void sincospif(float x, float* sine, float* cosine) {
+    *sine = sin(x * 3.141592653589793), *cosine = cos(x * 3.141592653589793);
+}
 inline float __expf(float x) { return expf(x); }
 inline float __logf(float x) { return logf(x); }
 inline float __log2f(float x) { return log2f(x); }

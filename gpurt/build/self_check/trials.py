@@ -149,6 +149,22 @@ TRIALS = (
         y = Resize<mode = "linear">(a, , scales)""",
         {"scales": np.array([1, 1, 2, 1.5], np.float32)},
     ),
+    Trial(
+        "finding and suppressing boxes",
+        "selection",
+        "fp32",
+        (7, 300),
+        """
+        a, scores = Split<axis = 1>(x, parts) boxes = Transpose<perm = [0, 2, 1]>(a)
+        kept = NonMaxSuppression(boxes, scores, most, overlap) found = GatherND(scores, kept)
+        flags = Greater(found, overlap) b = Compress<axis = 0>(kept, flags) c = Compress<axis = 0>(found, flags)
+        d = Neg(scores) y = ScatterND(d, b, c)""",
+        {"parts": _ints(4, 3), "most": _ints(290), "overlap": np.array([0.5], np.float32)},
+        1,
+    ),
+    Trial(
+        "spectra", "spectra", "fp32", (3, 60, 2), "a = DFT(x) y = DFT<inverse = 1>(a, odd)", {"odd": np.array(67)}, 1
+    ),
     _product("fp32"),
     _product("tf32"),
     _product("bf16"),

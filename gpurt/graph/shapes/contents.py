@@ -42,6 +42,7 @@ _SCALAR: dict[str, Callable[..., Dim]] = {
     "Sub": operator.sub,
     "Where": dims.select,
 }
+_COMBINED = {"ReduceMax": "Max", "ReduceMin": "Min", "ReduceSum": "Add"}
 
 
 def _each(function: Callable[..., Dim], arrays: list[np.ndarray]) -> np.ndarray:
@@ -74,6 +75,8 @@ def _compute(operation: Operation, inputs: list[np.ndarray]) -> list[np.ndarray]
             return [_each(lambda a, b: a - dims.floor_div(a, b) * b, inputs)]
         case "ReduceProd" if np.prod(shape) == 1:
             return [np.full(shape, dims.product(first.ravel()), dtype=object)]
+        case "ReduceMax" | "ReduceMin" | "ReduceSum" as op_type if np.prod(shape) == 1 and first.size:
+            return [np.full(shape, functools.reduce(_SCALAR[_COMBINED[op_type]], first.ravel()), dtype=object)]
         case "Slice" if parameters_are_fixed:
             return [_cut(first, slice_cuts(operation))]
         case "Split" if parameters_are_fixed:

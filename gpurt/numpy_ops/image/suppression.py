@@ -5,19 +5,44 @@ import numpy as np
 from ..arguments import scalar
 from ..registry import op
 
+_BLOCK, _STRIP = 128, 2048  # Their table of pairs stays in a core's cache.
 
-def _survivors(low: np.ndarray, high: np.ndarray, candidates: np.ndarray, limit: int, threshold: float) -> list[int]:
-    """Keep the best candidate, drop those that overlap it too much, and repeat."""
-    kept: list[int] = []
-    while candidates.size and len(kept) < limit:
-        best, candidates = candidates[0], candidates[1:]
-        kept.append(best)
-        lows, highs = low[candidates], high[candidates]
-        shared = np.maximum(np.minimum(highs, high[best]) - np.maximum(lows, low[best]), 0).prod(1)
-        union = (highs - lows).prod(1) + (high[best] - low[best]).prod() - shared
-        # Two boxes without area give NaN, which suppresses nothing.
-        candidates = candidates[~(shared / union > threshold)]
-    return kept
+
+def _overlapping(first: np.ndarray, second: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs that overlap too much. Boxes are columns of two low coordinates, two high ones and the area."""
+    meets = first[0, :, None] < second[2]
+    meets &= first[1, :, None] < second[3]
+    meets &= first[2, :, None] > second[0]
+    meets &= first[3, :, None] > second[1]
+    rows, columns = np.divmod(np.flatnonzero(meets), second.shape[1])  # Most pairs lie apart, and need no arithmetic.
+    a, b = first.take(rows, 1), second.take(columns, 1)
+    height, width = np.minimum(a[2:4], b[2:4]) - np.maximum(a[:2], b[:2])
+    shared = height * width
+    is_close = shared / (a[4] + b[4] - shared) > threshold
+    return rows[is_close], columns[is_close]
+
+
+def _survivors(table: np.ndarray, candidates: np.ndarray, limit: int, threshold: float) -> np.ndarray:
+    """Takes the candidates in order, and keeps each that no kept one overlaps too much."""
+    kept, boxes, count = np.empty_like(candidates), np.empty((5, len(candidates)), table.dtype), 0
+    for start in range(0, len(candidates), _BLOCK):
+        if count >= limit:
+            break
+        block = candidates[start : start + _BLOCK]
+        first = 0
+        while first < count and len(block):  # The best boxes suppress the most, so the first strips are short.
+            strip = boxes[:, first : (first := min(first + _STRIP, 2 * first + _BLOCK, count))]
+            block = np.delete(block, _overlapping(table.take(block, 1), strip, threshold)[0])
+        own, is_alive = table.take(block, 1), np.ones(len(block), bool)
+        better, worse = _overlapping(own, own, threshold)
+        suppresses = np.zeros((len(block), len(block)), bool)
+        suppresses[better, worse] = better < worse
+        for row in np.flatnonzero(suppresses.any(1)):
+            if is_alive[row]:
+                is_alive[suppresses[row]] = False
+        added = slice(count, count := count + np.count_nonzero(is_alive))
+        kept[added], boxes[:, added] = block[is_alive], own[:, is_alive]
+    return kept[: min(count, max(limit, 0))]
 
 
 @op("NonMaxSuppression")
@@ -43,9 +68,11 @@ def non_max_suppression(
         eligible = np.ones(scores.shape, bool)
     else:
         eligible = scores > scalar(score_threshold, "score_threshold")
-    selected = []
+    tables = np.concatenate([low, high, (high - low).prod(2, keepdims=True)], 2).transpose(0, 2, 1).copy()
+    selected = [np.empty((0, 3), np.int64)]
     for item, label in np.argwhere(eligible.any(2)):
         candidates = np.flatnonzero(eligible[item, label])
         candidates = candidates[np.argsort(-scores[item, label, candidates], kind="stable")]
-        selected += [(item, label, box) for box in _survivors(low[item], high[item], candidates, limit, overlap)]
-    return np.array(selected, np.int64).reshape(-1, 3)
+        kept = _survivors(tables[item], candidates, limit, overlap)
+        selected.append(np.stack(np.broadcast_arrays(item, label, kept), 1))
+    return np.concatenate(selected, dtype=np.int64)

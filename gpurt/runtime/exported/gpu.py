@@ -30,7 +30,8 @@ class Schedule:
         self._words: list[int] = []
         self._launches: list[tuple[int, tuple[int, int, int], int, int, int, int]] = []
 
-    def require(self, holds: int, need: str) -> None:
+    @staticmethod
+    def require(holds: int, need: str) -> None:
         if not holds:
             raise Error(f"The model cannot run at this size: {need}. Pad or resize the inputs.")
 
@@ -66,6 +67,8 @@ class Schedule:
 
 class Gpu:
     """A model's kernels and weights on the first visible GPU. Threads take turns."""
+
+    require = staticmethod(Schedule.require)
 
     def __init__(
         self,

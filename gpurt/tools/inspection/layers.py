@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from gpurt import trt
 from gpurt.build.stages import Lowered
+from gpurt.graph.counts import STANDS_FOR
 from gpurt.graph.dims import Expression, Symbol
 from gpurt.graph.edit import captured, is_port, subgraphs, walk
 from gpurt.graph.facts import facts
@@ -61,11 +62,11 @@ def place(lowered: Lowered, plan: Plan) -> dict[ir.Node, Placement]:
     places = dict.fromkeys(walk(graph), Placement("sizes"))
     for step in plan.walk():
         if isinstance(step, Segment):
-            places |= dict.fromkeys(step.nodes, Placement("cuda"))
+            places |= dict.fromkeys(map(_in_the_model, step.nodes), Placement("cuda"))
         elif isinstance(step, HostStep) and step.bodies:
-            places[step.node] = Placement("control")
+            places[_in_the_model(step.node)] = Placement("control")
         elif isinstance(step, HostStep) and step.reason:
-            places[step.node] = Placement("fallback", step.reason)
+            places[_in_the_model(step.node)] = Placement("fallback", step.reason)
         elif isinstance(step, HostStep) and settings.device is None:
             is_arithmetic = all(facts(value).content is not None for value in step.node.outputs)
             places[step.node] = Placement("sizes" if is_arithmetic else "numpy")
@@ -77,6 +78,10 @@ def place(lowered: Lowered, plan: Plan) -> dict[ir.Node, Placement]:
         for number, nodes in enumerate(engines, 1):
             places |= dict.fromkeys(nodes, Placement("tensorrt", engine=number))
     return places
+
+
+def _in_the_model(node: ir.Node) -> ir.Node:
+    return node.meta.get(STANDS_FOR, node)
 
 
 def describe_layers(

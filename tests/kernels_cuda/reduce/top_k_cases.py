@@ -18,3 +18,9 @@ def first_of_equal_values_wins(g):
 def k_limited_by_the_size(g):
     x = g.input("t")
     return g.TopK(x, g.Min(g.Shape(x), [20]), outputs=2)[1]
+
+
+@case({"t": 90, "k": 3}, {"t": 90, "k": 0}, {"t": 4200, "k": 4100}, {"t": 16500, "k": 16500})
+def k_given_with_the_call(g):
+    k = g.input(1, dtype=np.int64, fill=lambda _, __, sizes: [sizes["k"]])
+    return g.TopK(g.input(2, "t", fill=lambda random, shape, _: random.integers(-999, 999, shape)), k, outputs=2)

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 import numpy as np
 import onnx_ir as ir
 
-from gpurt.graph.dims import Symbol
+from gpurt.graph.dims import Symbol, product
 from gpurt.graph.facts import constant, facts, symbols_of
 from gpurt.graph.shapes.arithmetic import Arithmetic
 from gpurt.numpy_ops.nodes import decode_attribute, type_and_shape
-from gpurt.plan.steps import Body, HostStep, Plan, Segment, SizesStep, Step, reads_of, writes_of
+from gpurt.plan.steps import Body, HostStep, Plan, Segment, SizesStep, Step, TrimStep, reads_of, writes_of
 from gpurt.tools.export.codegen.literals import indented, literal, tuple_of
 from gpurt.tools.export.codegen.operators import Operators
 from gpurt.tools.export.codegen.segments import Segments
@@ -65,6 +65,8 @@ class Forward:
     def _step(self, step: Step) -> list[str]:
         if isinstance(step, Segment):
             return [self._segment(step)]
+        if isinstance(step, TrimStep):
+            return self._trim(step)
         return self._sizes(step) if isinstance(step, SizesStep) else self._op(step)
 
     def _segment(self, segment: Segment) -> str:
@@ -80,6 +82,19 @@ class Forward:
         numbers = tuple_of(map(Arithmetic(self._symbols, lines), known.content.ravel()))
         call = f"array_of({numbers}, {known.dtype.name!r}, {literal(known.content.shape)})"
         return [*lines, f"{self._define(step.value)} = {call}"]
+
+    def _trim(self, step: TrimStep) -> list[str]:
+        counts, *vectors = map(self._name, step.node.inputs)
+        names = [self._symbols.setdefault(symbol, f"s{len(self._symbols)}") for symbol in step.counts]
+        lines = [f"{tuple_of(names)} = {counts}.tolist()"] if names else []
+        number = Arithmetic(self._symbols, lines)
+        for need in step.requirements:
+            message = f"{need.node.op_type} node {need.node.name!r} needs {need.need}"
+            lines.append(f"gpu.require({number(need.holds)}, {literal(message)})")
+        for value, vector, shape in zip(step.node.outputs, vectors, step.shapes, strict=True):
+            size, sizes = number(product(shape)), tuple_of(map(number, shape))
+            lines.append(f"{self._define(value)} = {vector}[:{size}].reshape({sizes})")
+        return lines
 
     def _op(self, step: HostStep) -> list[str]:
         node = step.node
