@@ -9,6 +9,7 @@ from typing import Any
 from gpurt import numpy_ops
 from gpurt.kernels_cuda.elementwise.expressions import EXPRESSIONS
 from gpurt.kernels_cuda.launch.catalogue import all_launchers
+from gpurt.passes.padding.spelling import SPELLINGS
 from gpurt.passes.simplify.decompose import _REWRITES
 from gpurt.passes.simplify.draw_in_kernels import _OPS as DRAWN
 
@@ -51,7 +52,7 @@ def api() -> Iterator[str]:
 
 def ops() -> Iterator[str]:
     own = set(numpy_ops.op_names())
-    rewritten = {*_REWRITES, *DRAWN, "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}
+    rewritten = {*_REWRITES, *DRAWN, *SPELLINGS, "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}
     groups = {
         "It needs no kernel": NO_KERNEL_NEEDED,
         "Yes, fused with its neighbours into one kernel": set(EXPRESSIONS),

@@ -34,6 +34,8 @@ def make_plan(lowered: Lowered, storage: Storage | None = None) -> Plan:
     target = lowered.settings.target
     if target is None:
         return cpu.make_plan(lowered.graph)
+    if lowered.settings.backend != "native":  # Engines are planned on the graph as it is.
+        return cuda.make_plan(lowered.graph, target, storage)
     with attempting("pad the tensors whose sizes depend on data"):
         graph = padded(lowered.graph, target.failed_families)
     return cuda.make_plan(graph, target, storage)

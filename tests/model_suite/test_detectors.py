@@ -12,7 +12,7 @@ from torchvision.ops import MultiScaleRoIAlign
 import gpurt
 from gpurt.plan import report
 from gpurt.plan.steps import Segment, TrimStep
-from tests.comparison import assert_all_match, reference_session
+from tests.comparison import assert_matches, reference_session
 from tests.planning import plan_for_h100
 
 SIDE = 64
@@ -52,14 +52,17 @@ def small_faster_rcnn():
 
 
 def small_ssd():
-    boxes = DefaultBoxGenerator([[2], [2]])
+    boxes, backbone = DefaultBoxGenerator([[2], [2]]), TwoLevels()
+    backbone.out_channels = [8, 8]
     return detection.ssd.SSD(
-        TwoLevels(), boxes, (SIDE, SIDE), 7, score_thresh=0.7, topk_candidates=30, detections_per_img=90
+        backbone, boxes, (SIDE, SIDE), 7, score_thresh=0.7, topk_candidates=30, detections_per_img=90
     )
 
 
 def small_retinanet():
-    return detection.RetinaNet(TwoLevels(), 3, SIDE, 2 * SIDE, anchor_generator=anchors(), topk_candidates=50)
+    return detection.RetinaNet(
+        TwoLevels(), 3, SIDE, 2 * SIDE, anchor_generator=anchors(), topk_candidates=50, score_thresh=0.004
+    )
 
 
 def exported(model, side, folder, is_open=False):
@@ -68,6 +71,15 @@ def exported(model, side, folder, is_open=False):
     example = ([torch.rand(3, side, side)],)
     torch.onnx.export(model.eval(), example, str(path), dynamo=False, input_names=["image"], dynamic_axes=axes)
     return path
+
+
+def assert_same_detections(outputs, expected):
+    """Two whose scores differ only by rounding may change places."""
+    assert [(each.dtype, each.shape) for each in outputs] == [(each.dtype, each.shape) for each in expected]
+    (scores,) = (index for index, each in enumerate(expected) if each.ndim == 1 and each.dtype.kind == "f")
+    assert_matches(outputs[scores], expected[scores])
+    distances = np.abs(np.column_stack(outputs)[:, None] - np.column_stack(expected)).max(2)
+    assert all((distances.min(axis, initial=1) < 0.01).all() for axis in (0, 1))
 
 
 @pytest.mark.parametrize("name", ["ssdlite320_mobilenet_v3_large", "fasterrcnn_resnet50_fpn", "retinanet_resnet50_fpn"])
@@ -92,7 +104,7 @@ def test_a_reduced_copy_matches_onnx_runtime(build, is_open, cuda, tmp_path, mon
     for seed, scale in enumerate((1, 3, 0.3)):
         shape = (3, SIDE + 7 * seed * is_open, SIDE - 9 * seed * is_open)
         feeds = {"image": scale * np.random.default_rng(seed).random(shape, np.float32)}
-        assert_all_match(model.run(feeds), expected := reference.run(None, feeds))
+        assert_same_detections(list(model.run(feeds).values()), expected := reference.run(None, feeds))
         found += len(expected[0])
     print(found, "boxes")
     assert found > 10

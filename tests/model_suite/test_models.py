@@ -57,7 +57,7 @@ def piper():
     phonemes = [np.random.default_rng(length).integers(1, 120, (1, length)) for length in (11, 42)]
     feeds = [{"input": ids, "input_lengths": np.int64([ids.size]), "scales": noise_length_noise} for ids in phonemes]
     # ONNX Runtime's own result moves by 5e-5 if the weights move by one last place.
-    return Subject(path, feeds, {"NonZero", "RandomUniform"}, tolerance=1e-3, least_cosine={"fp16": 0.98})
+    return Subject(path, feeds, {"RandomUniform"}, tolerance=1e-3, least_cosine={"fp16": 0.98})
 
 
 def minilm(file):

@@ -76,10 +76,10 @@ def test_a_chain_needs_room_for_only_two_tensors(subject, cuda):
 
 
 def test_explain_names_each_fallback_and_its_reason(subject, cuda):
-    text = subject(lambda g: g.Neg(g.NonZero(g.Relu(g.input("n"))))).load(cuda, precision="fp16").explain()
+    text = subject(lambda g: g.Neg(g.Hardmax(g.Relu(g.input("n"))))).load(cuda, precision="fp16").explain()
     assert "Precision: fp16" in text
     assert "1 x Relu" in text
-    assert "NumPy runs NonZero node 'NonZero_v1' on the host, because it has no kernel." in text
+    assert "NumPy runs Hardmax node 'Hardmax_v1' on the host, because it has no kernel." in text
 
 
 def test_the_cpu_says_which_precision_it_really_uses(layers):

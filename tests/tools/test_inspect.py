@@ -18,7 +18,7 @@ MARKUP = '</script><img src=x onerror="document.title=1">$style\x1b[2J'
 def mixed(g):
     hidden = g.Relu(g.MatMul(g.input("n", 8), g.weight(8, 16)))
     flat = g.Reshape(hidden, g.Concat(g.Shape(hidden, end=1), [4, 4], axis=0))
-    return g.Neg(g.NonZero(flat)), g.Softmax(flat)
+    return g.Neg(g.Hardmax(flat)), g.Softmax(flat)
 
 
 def save(folder, build, edit=lambda graph: None):
@@ -65,10 +65,10 @@ def test_the_graph_is_dumped_after_the_pass_that_is_named(command, tmp_path):
 def test_the_report_counts_what_the_file_holds(command, tmp_path):
     found = json.loads(command("inspect", save(tmp_path, mixed), "--device", "cpu", "--json").out)
     assert found["inputs"] == [{"name": "x0", "dtype": "float32", "shape": ["n", 8]}]
-    assert [each["dtype"] for each in found["outputs"]] == ["int64", "float32"]
+    assert [each["dtype"] for each in found["outputs"]] == ["float32", "float32"]
     assert found["weights"]["float32"] == {"tensors": 1, "elements": 128, "bytes": 512}
     assert found["ops"] == dict.fromkeys(
-        ("MatMul", "Relu", "Shape", "Concat", "Reshape", "NonZero", "Neg", "Softmax"), 1
+        ("MatMul", "Relu", "Shape", "Concat", "Reshape", "Hardmax", "Neg", "Softmax"), 1
     )
     assert {each["runner"] for each in found["layers"]} == {"port", "numpy", "sizes"}
     assert found["problem"] is None
@@ -77,21 +77,21 @@ def test_the_report_counts_what_the_file_holds(command, tmp_path):
 def test_a_plan_for_a_gpu_needs_none_and_says_so(command, tmp_path, emulated):
     options = (save(tmp_path, mixed), "--device", "cuda", "--precision", "fp16")
     layers = runners(command, *options)
-    assert [(layers[op]["runner"], layers[op]["precision"]) for op in ("MatMul", "NonZero", "Shape")] == [
+    assert [(layers[op]["runner"], layers[op]["precision"]) for op in ("MatMul", "Hardmax", "Shape")] == [
         ("cuda", "fp16"),
-        ("fallback", "int64"),
+        ("fallback", "fp32"),
         ("sizes", "int64"),
     ]
     assert runners(command, *options, "--keep-fp32", layers["MatMul"]["name"])["MatMul"]["precision"] == "fp32"
     text = command("inspect", *options, "--layers").out
-    assert f"1 x NonZero ({layers['NonZero']['name']!r}): it has no kernel" in text
+    assert f"1 x Hardmax ({layers['Hardmax']['name']!r}): it has no kernel" in text
     assert repr(layers["MatMul"]["name"]) in text
     assert ("none is usable here" in text) == emulated
 
 
 def test_it_agrees_with_a_load_and_compiles_nothing(command, tmp_path, cuda, emulator):
     path, before = save(tmp_path, mixed), emulator.compiles
-    layer = runners(command, path)["NonZero"]
+    layer = runners(command, path)["Hardmax"]
     assert emulator.compiles == before
     assert f"{layer['name']!r} on the host, because {layer['reason']}." in gpurt.load(path).explain()
 
@@ -185,10 +185,10 @@ def show(browser, command, tmp_path):
 
 def test_the_page_colours_layers_and_gives_reasons_and_names_stay_text(show, tmp_path):
     def rename(graph):
-        next(node for node in graph.node if node.op_type == "NonZero").name = MARKUP
+        next(node for node in graph.node if node.op_type == "Hardmax").name = MARKUP
 
     page = show(path := save(tmp_path, mixed, rename))
-    product, fallback = (page.locator(".layer", has=page.locator(".op", has_text=op)) for op in ("MatMul", "NonZero"))
+    product, fallback = (page.locator(".layer", has=page.locator(".op", has_text=op)) for op in ("MatMul", "Hardmax"))
     assert product.locator(".box").get_attribute("fill") != fallback.locator(".box").get_attribute("fill")
     assert product.locator(".precision").text_content() == "fp16"
     fallback.click()
@@ -204,7 +204,7 @@ def test_a_thousand_layers_are_laid_out_and_can_be_searched(show, tmp_path):
         x, mask = g.input("n", 8), g.input("n", 8)
         for _ in range(250):
             x = g.Add(g.Tanh(g.Mul(g.MatMul(x, g.weight(8, 8)), mask)), x)
-        return g.NonZero(x)
+        return g.Hardmax(x)
 
     page = show(save(tmp_path, build))
     corners = np.array(
@@ -217,7 +217,7 @@ def test_a_thousand_layers_are_laid_out_and_can_be_searched(show, tmp_path):
     assert (page.locator("#matches").text_content(), page.locator(".match").count()) == ("2 of 250", 250)
     page.fill("#search", "no kernel")
     found, view = page.locator(".selected").bounding_box(), page.locator("#view").bounding_box()
-    assert page.locator(".selected .op").text_content() == "NonZero"
+    assert page.locator(".selected .op").text_content() == "Hardmax"
     assert view["y"] < found["y"] < view["y"] + view["height"] and 0 < found["x"] < view["width"]
     page.fill("#search", "nothing like it")
     assert page.locator("#matches").text_content() == "No match"

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import onnx
 import pytest
 
@@ -45,7 +46,9 @@ def test_the_text_counts_small_launches_and_calls_its_times_modelled(inspect):
 
 
 def test_launches_that_the_data_decides_are_said_to_be_left_out(inspect):
-    result = inspect(lambda g: g.Neg(g.NonZero(g.Relu(g.input(8)))), "--target=sm_75")
+    result = inspect(
+        lambda g: g.Neg(g.Range(np.int64(0), g.ArgMax(g.input(99), keepdims=0), np.int64(1))), "--target=sm_75"
+    )
     assert "1 launches" in result.out and "1 more segment(s) are left out" in result.out
 
 

@@ -40,7 +40,7 @@ def _survivors(table: np.ndarray, candidates: np.ndarray, limit: int, threshold:
         for row in np.flatnonzero(suppresses.any(1)):
             if is_alive[row]:
                 is_alive[suppresses[row]] = False
-        added = slice(count, count := count + np.count_nonzero(is_alive))
+        added = slice(count, count := count + int(is_alive.sum()))
         kept[added], boxes[:, added] = block[is_alive], own[:, is_alive]
     return kept[: min(count, max(limit, 0))]
 

@@ -30,7 +30,8 @@ def packed(padder: Padder, x: ir.Value, shape: Shape) -> ir.Value:
     flat = padder.reshape(x, [product(shape_of(x))])
     if len(runs) == 1:
         return flat
-    rest, terms, stride = padder.places(product(shape_of(x))), [], 1
+    rest, terms = padder.places(product(shape_of(x))), []
+    stride: Dim = 1
     for size, room in reversed(runs[1:]):
         terms.append(padder.op("Mul", padder.op("Mod", rest, padder.sizes(size)), padder.sizes(stride)))
         rest, stride = padder.op("Div", rest, padder.sizes(size)), stride * room

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gpurt.graph.counts import FORMULAS, ON_DEVICE, REFIT, SIZES, STANDS_FOR, Formulas
-from gpurt.graph.dims import Dim, Expression, Shape, Symbol, is_static, maximum, static, symbols_in
+from gpurt.graph.dims import Dim, Expression, Shape, Symbol, is_static, maximum, symbols_in
 from gpurt.graph.edit import new_constant
 from gpurt.graph.facts import INT64, Operation, facts, requirements
 from gpurt.graph.shapes.assumptions import Assumption
@@ -161,7 +161,7 @@ class Padder:
         bound = self.bound(size)
 
         def make() -> ir.Value:
-            if is_static([bound]) and static(bound) <= _LONGEST_STORED_RANGE:
+            if isinstance(bound, int) and bound <= _LONGEST_STORED_RANGE:
                 return new_constant(np.arange(bound, dtype=INT64))
             return self.op("Range", np.array(0), self.sizes(bound), np.array(1))
 

@@ -31,7 +31,7 @@ def trim(padder: Padder, sizes: Iterable[ir.Value], needs: Sequence[Requirement]
     described = [value for need in needs for value in need.node.inputs if value is not None]
     dims = [size for value in (*tensors, *described) for size in facts(value).shape or ()]
     dims += [need.holds for need in needs]
-    dims += [number for value in sizes for number in np.ravel(facts(value).content)]
+    dims += [number for value in sizes for number in np.asarray(facts(value).content).flat]
     counts = sorted(symbols_in(dims) & padder.counts.keys(), key=lambda symbol: symbol.serial)
     if counts or needs:
         table = padder.sizes([symbol.dim for symbol in counts]) if counts else None
