@@ -2,11 +2,21 @@
 
 import re
 
+from gpurt.device import driver
 from gpurt.device.device import Device, open_device
 from gpurt.support.errors import Error
 from gpurt.support.notices import say_once
 
 _ASKED = "A GPU was asked for, but "  # How the device's errors start. With "auto", none was.
+
+
+def count_gpus() -> int:
+    """It opens none of them."""
+    try:
+        driver.start()
+        return driver.check(driver.api.cuDeviceGetCount(), "count the GPUs")
+    except Error:
+        return 0
 
 
 def find_device(device: str) -> Device | None:

@@ -5,7 +5,7 @@ import importlib.util
 from gpurt.support.errors import Error
 
 if missing := [name for name in ("ray", "pyarrow", "pandas", "fastapi") if not importlib.util.find_spec(name)]:
-    raise Error(f'gpurt.ray and gpurt serve need {missing[0]}, which is not installed. Run: pip install "gpurt[ray]"')
+    raise Error(f'Running on Ray needs {missing[0]}, which is not installed. Run: pip install "gpurt[ray]"')
 
 from gpurt.ray.cluster import init
 from gpurt.ray.data import predict

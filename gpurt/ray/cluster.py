@@ -8,13 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 from unittest import mock
 
+from gpurt.support.environment import ray_address
 from gpurt.support.errors import Error
 from gpurt.tools.serving.runner import Recipe
-
-
-def address_to_join() -> str | None:
-    address = os.environ.get("RAY_ADDRESS", "")
-    return None if address in ("", "local") else address
 
 
 def init(**options: Any) -> None:
@@ -28,7 +24,7 @@ def init(**options: Any) -> None:
 
     if ray.is_initialized():
         return
-    address = options.pop("address", None) or address_to_join() or "local"
+    address = options.pop("address", None) or ray_address() or "local"
     if address != "local":
         try:
             if found := re.fullmatch(r"(?:ray://)?\[?([^/\]]+)\]?:([0-9]{1,5})", address):

@@ -15,3 +15,8 @@ def stoppable(check: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         STOP.reset(token)
+
+
+def stop_if_asked() -> None:
+    if (check := STOP.get()) is not None:
+        check()

@@ -32,6 +32,12 @@ def marks_nvtx_ranges() -> bool:
     return os.environ.get("GPURT_NVTX") == "1"
 
 
+def ray_address() -> str | None:
+    """Of the cluster to join."""
+    address = os.environ.get("RAY_ADDRESS", "")
+    return None if address in ("", "local") else address
+
+
 def replays_cuda_graphs() -> bool:
     return os.environ.get("GPURT_CUDA_GRAPHS") != "0"
 

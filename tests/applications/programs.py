@@ -25,6 +25,7 @@ def silero():
 
 
 def ultralytics():
+    from PIL import Image
     from ultralytics import ASSETS, YOLO
 
     found = {}
@@ -34,9 +35,11 @@ def ultralytics():
             model = YOLO(f"{name}.yaml")  # Untrained, so its batch norms are fitted to keep the scores apart.
             for layer in model.model.modules():
                 layer.momentum = 1.0
-            model.model.train()(torch.rand(2, 3, 160, 160))
+            photo = np.asarray(Image.open(ASSETS / "bus.jpg").resize((160, 160))) / np.float32(255)
+            model.model.train()(torch.tensor(photo).permute(2, 0, 1)[None])
             model.export(format="onnx", imgsz=160, simplify=False, **options)
-        (result,) = YOLO(f"{name}.onnx").predict(ASSETS / "bus.jpg", imgsz=160, conf=1e-5, max_det=5)
+        photo = Image.open(ASSETS / "bus.jpg").resize((160, 160))
+        (result,) = YOLO(f"{name}.onnx").predict(photo, imgsz=160, conf=1e-5, max_det=5)
         found[name] = result.boxes.data
     return found
 

@@ -137,7 +137,9 @@ def refusal(tmp_path, monkeypatch, capsys):
         ("--max-request-mb 0", "--max-request-mb"),
         ("--precision fp7", "Expected precision"),
         ("--precision int8", "gpurt calibrate"),
-        ("--device cuda:1", "CUDA_VISIBLE_DEVICES"),
+        ("--max-json-mb -1", "--max-json-mb"),
+        ("--max-seconds inf", "--max-seconds"),
+        ("--device cuda:1 --replicas 2", "CUDA_VISIBLE_DEVICES"),
         ("--device cpu --backend tensorrt", "TensorRT needs a GPU"),
         ("--keep-fp32 nothing", "no layer has that name"),
         ("--shape z=1:1:1", "no input has that name"),
@@ -195,11 +197,11 @@ def test_a_misspelt_key_of_a_serve_config():
         gpurt.ray.application({"model": "model.onnx", "max_btach": 4})
 
 
-def test_without_ray_help_works_and_serving_names_the_extra():
+def test_without_ray_help_works_and_several_replicas_name_the_extra():
     script = "import sys; sys.modules['ray'] = None; from gpurt.cli import main; main()"
     helped, refused = (
-        subprocess.run([sys.executable, "-c", script, "serve", argument], capture_output=True, text=True)
-        for argument in ("--help", "model.onnx")
+        subprocess.run([sys.executable, "-c", script, "serve", *arguments], capture_output=True, text=True)
+        for arguments in (["--help"], ["model.onnx", "--replicas", "2", "--port", "0"])
     )
     assert helped.returncode == 0 and "gpurt serve model.onnx" in helped.stdout
     assert refused.returncode == 1 and refused.stderr.endswith('Run: pip install "gpurt[ray]"\n')

@@ -1,12 +1,16 @@
 """`gpurt serve`."""
 
-from typing import Annotated
+import importlib.util
+from typing import Annotated, Any
 
 import typer
 
 from gpurt.cli import options
+from gpurt.support.environment import ray_address
 from gpurt.support.errors import Error
 from gpurt.tools.serving.limits import Limits
+
+_LIBRARIES = ("uvicorn", "starlette", "prometheus_client")
 
 
 def serve(
@@ -37,6 +41,12 @@ def serve(
     max_request_mb: Annotated[
         float, typer.Option("--max-request-mb", metavar="MIB", help="A larger request gets 413.")
     ] = Limits.max_request_mb,
+    max_json_mb: Annotated[
+        float, typer.Option("--max-json-mb", metavar="MIB", help="The most JSON in a request, or in a reply.")
+    ] = Limits.max_json_mb,
+    max_seconds: Annotated[
+        float, typer.Option("--max-seconds", metavar="SECONDS", help="A request that takes longer ends with 504.")
+    ] = Limits.max_seconds,
     pad: Annotated[
         list[str] | None,
         typer.Option("--pad", metavar="NAME[=VALUE]", help="An input to pad, by default with 0. Repeat for each."),
@@ -48,9 +58,9 @@ def serve(
         int | None, typer.Option("--pad-axis", metavar="AXIS", help="The axis to pad, if several are open.")
     ] = None,
 ) -> None:
-    """Serve a model over HTTP with the Open Inference Protocol (KServe v2), on Ray Serve.
+    """Serve a model over HTTP with the Open Inference Protocol (KServe v2).
 
-    It starts Ray on this machine, or joins the cluster at RAY_ADDRESS. Ctrl-C stops it.
+    One replica runs in this process. Several run on Ray Serve, here or on the cluster at RAY_ADDRESS. Ctrl-C stops it.
 
     \b
     Examples:
@@ -71,13 +81,33 @@ def serve(
         "max_delay_ms": max_delay_ms,
         "max_queue": max_queue,
         "max_request_mb": max_request_mb,
+        "max_json_mb": max_json_mb,
+        "max_seconds": max_seconds,
         "pad": _pad_values(pad or []),
         "buckets": None if buckets is None else _lengths(buckets),
         "pad_axis": pad_axis,
     }
-    from gpurt.ray.server import serve_until_stopped  # It imports the runtime, which --help should not pay for.
+    _serve(args, host, port)
 
-    serve_until_stopped(args, host, port)
+
+def _serve(args: dict[str, Any], host: str, port: int) -> None:
+    if missing := [name for name in _LIBRARIES if not importlib.util.find_spec(name)]:
+        raise Error(f'gpurt serve needs {missing[0]}, which is not installed. Run: pip install "gpurt[serve]"')
+    # They import the runtime, which --help should not pay for.
+    from gpurt.device.choosing import count_gpus
+    from gpurt.tools.serving.server import listen, serve_here, until_stopped
+    from gpurt.tools.serving.service import Service
+
+    device, replicas = args["device"], args["replicas"]
+    names_a_gpu = device.startswith("cuda:")
+    is_alone = replicas == 1 or (replicas is None and (device == "cpu" or names_a_gpu or count_gpus() <= 1))
+    with listen(host, port) as listener, until_stopped():
+        if is_alone and not ray_address():
+            serve_here(Service.of(args | {"device": "cuda"} if names_a_gpu else args), listener, device)
+        else:
+            from gpurt.ray.server import serve_on_ray
+
+            serve_on_ray(Service.of(args), listener)
 
 
 def _pad_values(arguments: list[str]) -> dict[str, float]:

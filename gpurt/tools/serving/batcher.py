@@ -24,14 +24,24 @@ class Batcher:
     def __init__(self, run: RunBatch, slots: int, max_rows: int, max_delay: float) -> None:
         self._run, self._slots, self._max_rows, self._max_delay = run, slots, max_rows, max_delay
         self._waiting: list[_Waiting] = []
-        self._running: set[asyncio.Task[None]] = set()
+        self._running: dict[asyncio.Task[None], list[_Waiting]] = {}
         self._timer: asyncio.TimerHandle | None = None
 
     async def submit(self, inputs: Arrays, key: Hashable | None) -> Arrays:
         loop = asyncio.get_running_loop()
         self._waiting.append(entry := _Waiting(inputs, key, loop.time() + self._max_delay, loop.create_future()))
         self._dispatch()
-        return await entry.reply
+        try:
+            return await entry.reply
+        except asyncio.CancelledError:
+            self._drop_abandoned()
+            raise
+
+    def _drop_abandoned(self) -> None:
+        self._waiting = [entry for entry in self._waiting if not entry.reply.cancelled()]
+        for task, batch in self._running.items():
+            if all(entry.reply.cancelled() for entry in batch):
+                task.cancel()
 
     def _dispatch(self) -> None:
         if self._timer is not None:
@@ -43,7 +53,7 @@ class Batcher:
                 self._timer = loop.call_at(self._waiting[0].due, self._dispatch)
                 return
             self._waiting = [entry for entry in self._waiting if entry not in batch]
-            self._running.add(task := loop.create_task(self._answer(batch)))
+            self._running[task := loop.create_task(self._answer(batch))] = batch
             task.add_done_callback(self._finish)
 
     def _next_batch(self, now: float) -> list[_Waiting]:
@@ -77,5 +87,5 @@ class Batcher:
                 entry.reply.set_result(result)
 
     def _finish(self, task: asyncio.Task[None]) -> None:
-        self._running.discard(task)
+        del self._running[task]
         self._dispatch()

@@ -6,6 +6,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from typing import Any, Protocol, TypeVar
 
@@ -21,11 +22,13 @@ from gpurt.tools.serving.bodies import RefusalError
 from gpurt.tools.serving.limits import Limits
 from gpurt.tools.serving.outline import Arrays
 from gpurt.tools.serving.runner import Recipe
+from gpurt.tools.serving.worker import on_a_thread
 
 _MODEL_ROUTE = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(/ready|/infer|)")
 _SERVER_ROUTES = ("/v2", "/v2/health/live", "/v2/health/ready", "/metrics")
 _HEADER_LENGTH = "Inference-Header-Content-Length"
 _SMALL = 1 << 14  # Bytes that take less time to convert than a thread takes to wake.
+_CONVERTERS = 2  # Parsed JSON takes ten times its size, so few requests may be parsed at once.
 _Result = TypeVar("_Result")
 
 
@@ -41,8 +44,11 @@ def _json(content: Any, status: int = 200, headers: dict[str, str] | None = None
     return Response(json.dumps(content), status, headers, "application/json")
 
 
-async def _convert(size: int, function: Callable[[], _Result]) -> _Result:
-    return function() if size <= _SMALL else await asyncio.to_thread(function)
+async def _end_when_it_leaves(request: Request, deadline: asyncio.Timeout) -> None:
+    """For a request whose body has been read, so that the only news is its client's leaving."""
+    if (await request.receive())["type"] == "http.disconnect" and not deadline.expired():
+        request.state.has_left = True
+        deadline.reschedule(0)
 
 
 class Gateway:
@@ -54,6 +60,7 @@ class Gateway:
         self._metrics = metrics.Metrics(name)
         self._batcher = Batcher(self._run, replicas.slots, limits.max_batch, limits.max_delay_ms / 1000)
         self._pending = 0
+        self._converters = ThreadPoolExecutor(_CONVERTERS, "gpurt-convert")
         self._metrics.pending.set_function(lambda: self._pending)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -94,7 +101,13 @@ class Gateway:
         self._pending += 1
         start = time.perf_counter()
         try:
-            response = await self._infer(request)
+            async with asyncio.timeout(self._limits.max_seconds) as deadline:
+                response = await self._infer(request, deadline)
+        except TimeoutError:
+            if hasattr(request.state, "has_left"):
+                return _json({"error": "The client left."}, 499)
+            message = f"The request did not end within {self._limits.max_seconds:g} s. Raise --max-seconds."
+            return _json({"error": message}, 504)
         except Error as error:
             return _json({"error": str(error)}, error.status if isinstance(error, RefusalError) else 400)
         except Exception as error:
@@ -105,25 +118,39 @@ class Gateway:
         self._metrics.request_seconds.observe(time.perf_counter() - start)
         return response
 
-    async def _infer(self, request: Request) -> Response:
-        limit, encoding = self._limits.max_request_bytes, request.headers.get("Content-Encoding", "")
+    async def _infer(self, request: Request, deadline: asyncio.Timeout) -> Response:
         header_length = bodies.number_in(request, _HEADER_LENGTH)
-        body = await bodies.read(request, limit)
-        inference = await _convert(
-            limit if encoding else len(body),
-            lambda: protocol.decode(bodies.inflate(body, encoding, limit), header_length, self._recipe.outline, limit),
-        )
-        outputs = await self._batcher.submit(inference.inputs, self._recipe.batch_key(inference.inputs))
+        body = await bodies.read(request, self._limits.max_request_bytes)
+        watcher = asyncio.create_task(_end_when_it_leaves(request, deadline))
+        try:
+            inference = await self._decode(body, header_length, request.headers.get("Content-Encoding", ""))
+            outputs = await self._batcher.submit(inference.inputs, self._recipe.batch_key(inference.inputs))
+            return await self._encode(inference, outputs, request.headers.get("Accept-Encoding", ""))
+        finally:
+            watcher.cancel()
 
-        def reply() -> Response:
-            content, length = protocol.encode(self._name, inference, outputs)
-            content, used = bodies.compress(content, request.headers.get("Accept-Encoding", ""))
+    async def _decode(self, body: bytes, header_length: int | None, encoding: str) -> protocol.Inference:
+        def decode() -> protocol.Inference:
+            inflated = bodies.inflate(body, encoding, self._limits.max_request_bytes)
+            return protocol.decode(inflated, header_length, self._recipe.outline, self._limits)
+
+        return await self._convert(decode, is_slow=bool(encoding) or len(body) > _SMALL)
+
+    async def _encode(self, inference: protocol.Inference, outputs: Arrays, accepted: str) -> Response:
+        def encode() -> Response:
+            content, length = protocol.encode(self._name, inference, outputs, self._limits.max_json_bytes)
+            content, used = bodies.compress(content, accepted)
             headers = {
                 key: str(value) for key, value in ((_HEADER_LENGTH, length), ("Content-Encoding", used)) if value
             }
             return Response(content, 200, headers, "application/octet-stream" if length else "application/json")
 
-        return await _convert(sum(outputs[name].nbytes for name in inference.outputs), reply)
+        arrays = [outputs[name] for name in inference.outputs]
+        has_text = any(array.dtype.kind == "O" for array in arrays)  # Its size is not known yet.
+        return await self._convert(encode, is_slow=has_text or sum(array.nbytes for array in arrays) > _SMALL)
+
+    async def _convert(self, function: Callable[[], _Result], *, is_slow: bool) -> _Result:
+        return await on_a_thread(self._converters, function) if is_slow else function()
 
     async def _run(self, requests: list[Arrays]) -> Sequence[Arrays | Exception]:
         self._metrics.batch_requests.observe(len(requests))

@@ -25,9 +25,11 @@ def as_count(name: str, value: object) -> int:
 @dataclass(frozen=True)
 class Limits:
     max_batch: int = 32
-    max_delay_ms: float = 2
+    max_delay_ms: float = 0
     max_queue: int = 256
     max_request_mb: float = 64
+    max_json_mb: float = 32
+    max_seconds: float = 60
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -36,10 +38,14 @@ class Limits:
         as_count("max_queue (--max-queue)", self.max_queue)
         if type(self.max_delay_ms) not in (int, float) or not 0 <= self.max_delay_ms < math.inf:
             raise Error(f"Expected max_delay_ms (--max-delay-ms) to be 0 or more, but found {self.max_delay_ms!r}.")
-        if type(self.max_request_mb) not in (int, float) or not 0 < self.max_request_mb <= 2**20:
-            raise Error(
-                f"Expected max_request_mb (--max-request-mb) to be a size above 0, but found {self.max_request_mb!r}."
-            )
+        for name in ("max_request_mb", "max_json_mb", "max_seconds"):
+            if type(value := getattr(self, name)) not in (int, float) or not 0 < value <= 2**20:
+                option = f"{name} (--{name.replace('_', '-')})"
+                raise Error(f"Expected {option} to be above 0 and at most {2**20:,}, but found {value!r}.")
+
+    @property
+    def max_json_bytes(self) -> int:
+        return math.ceil(self.max_json_mb * 2**20)
 
     @property
     def max_request_bytes(self) -> int:

@@ -12,6 +12,7 @@ from gpurt.build.lower import lower
 from gpurt.build.settings import Settings, choose_settings
 from gpurt.frontends import read_model
 from gpurt.graph.dims import Dim, Shape, Symbol, evaluate, symbols_in
+from gpurt.graph.edit import subgraphs
 from gpurt.graph.facts import facts
 from gpurt.model import load
 from gpurt.runtime.inputs import Signature
@@ -30,6 +31,7 @@ class Outline:
     input_sizes: Mapping[str, tuple[int | Symbol, ...] | None]  # A symbol's source is its input's name.
     output_sizes: Mapping[str, tuple[Dim | None, ...] | None]  # None for what the inputs' sizes do not settle.
     why_unbatched: str | None
+    has_steady_work: bool = False  # Whether the inputs' sizes settle how long a call takes, whatever their values.
 
     def signature(self) -> Signature:
         shapes: list[Any] = list(self.input_sizes.values())  # It only compares open sizes.
@@ -88,13 +90,18 @@ def outline_of(path: str | os.PathLike[str], load_options: Mapping[str, Any]) ->
         for spec, shape in zip(inputs, shapes, strict=True)
     }
 
+    known = set(symbols.values())
+
     def settled(shape: Shape | None) -> tuple[Dim | None, ...] | None:
-        known = set(symbols.values())
         return None if shape is None else tuple(size if symbols_in([size]) <= known else None for size in shape)
 
     output_sizes = {spec.name: settled(facts(value).shape) for spec, value in zip(outputs, graph.outputs, strict=True)}
+    inner = (settled(facts(value).shape) for node in graph for value in node.outputs)
+    is_steady = all(not node.domain and not subgraphs(node) for node in graph) and all(
+        shape is not None and None not in shape for shape in inner
+    )
     why_unbatched = why_rows_may_mix(graph, [spec.name for spec in outputs])
     names: dict[object, str] = {value: spec.name for spec, value in zip(inputs, graph.inputs, strict=True)}
     for symbol in symbols.values():
         symbol.source = names[symbol.source]
-    return Outline(inputs, outputs, input_sizes, output_sizes, why_unbatched)
+    return Outline(inputs, outputs, input_sizes, output_sizes, why_unbatched, is_steady)

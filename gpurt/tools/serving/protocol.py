@@ -3,14 +3,19 @@
 import json
 import math
 import reprlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+from gpurt.runtime.stopping import stop_if_asked
 from gpurt.support.errors import Error
 from gpurt.support.specs import Spec
+from gpurt.tools.serving import long_json
+from gpurt.tools.serving.bodies import RefusalError
+from gpurt.tools.serving.limits import Limits
 from gpurt.tools.serving.outline import Arrays, Outline
 
 VERSION = "1"  # A server has one version of its model.
@@ -26,7 +31,9 @@ _JSON_TYPES = {"b": {bool}, "i": {int}, "u": {int}, "f": {int, float}, "V": {int
 _JSON_NAMES = {str: "a string", list: "an array", dict: "an object", bool: "true or false", int: "a whole number"}
 _UNSUPPORTED = ("classification", "shared_memory_region")  # To ignore these would be to answer another question.
 _REQUIRED: Any = object()
+_dumps = json.JSONEncoder(separators=(",", ":")).encode
 _MOST_AXES = 32
+_MOST_CONTAINERS = 500_000  # Each takes the collector's time, during which no thread runs.
 
 
 @dataclass(frozen=True)
@@ -80,13 +87,21 @@ def _name(entry: Any, role: str, known: dict[str, Spec], seen: dict[str, Any]) -
     return name
 
 
-def decode(body: bytes, header_length: int | None, outline: Outline, most_elements: int) -> Inference:
+def decode(body: bytes, header_length: int | None, outline: Outline, limits: Limits) -> Inference:
     """Raises an `Error` for whatever the protocol, or the model's types and shapes, do not allow."""
     if header_length is not None and header_length > len(body):
         raise Error(f"Inference-Header-Content-Length is {header_length}, but the body has only {len(body)} bytes.")
+    if header_length == 0:
+        return _decode_raw(body, outline)
     split = len(body) if header_length is None else header_length
+    if split > limits.max_json_bytes:
+        raise _too_much_json("request", limits.max_json_bytes, 'Send large tensors as binary, with "binary_data_size"')
+    if split > _MOST_CONTAINERS and body.count(b"[", 0, split) + body.count(b"{", 0, split) > _MOST_CONTAINERS:
+        raise RefusalError(
+            413, f"The JSON has over {_MOST_CONTAINERS:,} brackets. Send each tensor flat, or as binary."
+        )
     try:
-        request = json.loads(body[:split])
+        request = long_json.loads(body[:split])
     except (ValueError, RecursionError) as error:
         raise Error(
             f"Expected JSON, but: {error}. If binary data follows it, set Inference-Header-Content-Length."
@@ -95,7 +110,7 @@ def decode(body: bytes, header_length: int | None, outline: Outline, most_elemen
     inputs: Arrays = {}
     for entry in _field(request, "the request", "inputs", list):
         name = _name(entry, "input", specs, inputs)
-        inputs[name], rest = _tensor(entry, specs[name], rest, most_elements)
+        inputs[name], rest = _tensor(entry, specs[name], rest, limits.max_request_bytes)
     if rest:
         raise Error(f'{len(rest)} bytes are left after the last input. Check each "binary_data_size".')
     signature = outline.signature()
@@ -107,6 +122,33 @@ def decode(body: bytes, header_length: int | None, outline: Outline, most_elemen
         where = f"the output {(name := _name(entry, 'output', specs, outputs))!r}"
         outputs[name] = _field(_parameters(entry, where), where, "binary_data", bool, binary)
     return Inference(inputs, outputs or dict.fromkeys(specs, binary), _field(request, "the request", "id", str, None))
+
+
+def _too_much_json(side: str, limit: int, remedy: str) -> Error:
+    return RefusalError(413, f"The {side} has over {limit:,} bytes of JSON. {remedy}, or raise --max-json-mb.")
+
+
+def _decode_raw(body: bytes, outline: Outline) -> Inference:
+    """The body is the model's only input, and its length settles the one open size. A batch is taken to be 1."""
+    remedy = "Send JSON before the data, and its length as Inference-Header-Content-Length."
+    if len(outline.inputs) != 1:
+        raise Error(f"A raw request needs a model with one input, but this has {len(outline.inputs)}. {remedy}")
+    (spec,) = outline.inputs
+    dtype, where, sizes = np.dtype(spec.dtype), f"the input {spec}", outline.input_sizes[spec.name]
+    shape = [-1] if sizes is None else [size if isinstance(size, int) else -1 for size in sizes]
+    if shape.count(-1) > 1 and shape[0] == -1:
+        shape[0] = 1
+    if shape.count(-1) > 1:
+        raise Error(f"A raw request's length can settle only one size, but {where} has more. {remedy}")
+    if dtype.kind == "O":
+        body = len(body).to_bytes(4, "little") + body
+    count, known = 1 if dtype.kind == "O" else len(body) // dtype.itemsize, abs(math.prod(shape))
+    if count != known and not (-1 in shape and known and count % known == 0):
+        raise Error(f"Expected a body that fills {where}, but found {len(body)} bytes.")
+    array = _from_binary(memoryview(body), dtype, count, where)
+    array = array.reshape([count // (known or 1) if size == -1 else size for size in shape])
+    outline.signature().check_shapes([array.shape])
+    return Inference({spec.name: array}, dict.fromkeys((each.name for each in outline.outputs), True), None)
 
 
 def _tensor(entry: Any, spec: Spec, rest: memoryview, most_elements: int) -> tuple[np.ndarray, memoryview]:
@@ -139,6 +181,10 @@ def _from_json(data: list[Any], dtype: np.dtype, shape: list[int], where: str) -
             if any(type(each) is not list or len(each) != size for each in data):
                 raise Error(f"Expected the data of {where} flat, or nested as {shape}: found {reprlib.repr(nested)}.")
             data = [element for each in data for element in each]
+    return np.concatenate([np.empty(0, dtype), *(_elements(piece, dtype, where) for piece in long_json.pieces(data))])
+
+
+def _elements(data: list[Any], dtype: np.dtype, where: str) -> np.ndarray:
     allowed = _JSON_TYPES[dtype.kind]
     if not set(map(type, data)) <= allowed:
         wrong = next(element for element in data if type(element) not in allowed)
@@ -161,6 +207,7 @@ def _from_binary(data: memoryview, dtype: np.dtype, count: int, where: str) -> n
         return np.require(np.frombuffer(data, dtype), requirements="A")
     texts: list[str] = []
     while data:
+        stop_if_asked()
         end = 4 + int.from_bytes(data[:4], "little")
         if end > len(data) or len(texts) == count:
             raise Error(f"Expected {count} elements in {where}, each a 4-byte length and then that many bytes.")
@@ -172,22 +219,41 @@ def _from_binary(data: memoryview, dtype: np.dtype, count: int, where: str) -> n
     return np.array(texts, dtype=object)
 
 
-def encode(name: str, request: Inference, outputs: Arrays) -> tuple[bytes, int | None]:
+def encode(name: str, request: Inference, outputs: Arrays, most_json: int) -> tuple[bytes, int | None]:
     """The body of the reply, and the length of its JSON if binary data follows."""
-    entries: list[dict[str, Any]] = []
-    blobs = []
-    for output, is_binary in request.outputs.items():
+    blobs: list[bytes] = []
+    parts, length = [], 0
+    for text in _reply(name, request, outputs, blobs):
+        parts.append(text.encode())
+        if (length := length + len(text)) > most_json:
+            raise _too_much_json("reply", most_json, 'Ask for binary tensors, with the parameter "binary_data_output"')
+    return b"".join([*parts, *blobs]), length if blobs else None
+
+
+def _reply(name: str, request: Inference, outputs: Arrays, blobs: list[bytes]) -> Iterator[str]:
+    """Its JSON in pieces, all ASCII. Binary tensors are added to `blobs`."""
+    reply = {"model_name": name, "model_version": VERSION, **({} if request.id is None else {"id": request.id})}
+    yield f'{_dumps(reply)[:-1]},"outputs":['
+    for index, (output, is_binary) in enumerate(request.outputs.items()):
         array = outputs[output]
         is_text = array.dtype.kind in "OSUT"
-        datatype = "BYTES" if is_text else DATATYPES[array.dtype]
-        entry: dict[str, Any] = {"name": output, "datatype": datatype, "shape": list(array.shape)}
-        entries.append(entry)
-        texts = [x if isinstance(x, bytes) else x.encode() for x in array.flat] if is_text else []
+        entry = {"name": output, "datatype": "BYTES" if is_text else DATATYPES[array.dtype], "shape": array.shape}
+        yield "," * bool(index) + _dumps(entry)[:-1]
         if is_binary:
-            blobs.append(b"".join(len(x).to_bytes(4, "little") + x for x in texts) if is_text else array.tobytes())
-            entry["parameters"] = {"binary_data_size": len(blobs[-1])}
-        else:
-            entry["data"] = [text.decode() for text in texts] if is_text else array.ravel().tolist()
-    reply = {"model_name": name, "model_version": VERSION, **({} if request.id is None else {"id": request.id})}
-    header = json.dumps({**reply, "outputs": entries}, separators=(",", ":")).encode()
-    return b"".join([header, *blobs]), len(header) if blobs else None
+            blobs.append(_length_prefixed(array) if is_text else array.tobytes())
+            yield f',"parameters":{{"binary_data_size":{len(blobs[-1])}}}}}'
+            continue
+        yield ',"data":['
+        for number, piece in enumerate(long_json.pieces(array.ravel())):
+            if is_text:  # Each may be long.
+                texts = (_dumps(x.decode() if isinstance(x, bytes) else x) for x in piece)
+                yield from ("," * bool(number or place) + text for place, text in enumerate(texts))
+            else:
+                yield "," * bool(number) + _dumps(piece.tolist())[1:-1]
+        yield "]}"
+    yield "]}"
+
+
+def _length_prefixed(array: np.ndarray) -> bytes:
+    texts = ([x if isinstance(x, bytes) else x.encode() for x in piece] for piece in long_json.pieces(array.ravel()))
+    return b"".join(b"".join(len(x).to_bytes(4, "little") + x for x in piece) for piece in texts)

@@ -45,6 +45,12 @@ class Runner:
     def __init__(self, model: Model, recipe: Recipe) -> None:
         self.model, self._recipe = model, recipe
 
+    def work_key(self, requests: Sequence[Arrays]) -> Hashable | None:
+        """Batches with equal keys take equally long. None if that cannot be told."""
+        if not self._recipe.outline.has_steady_work or any(x.dtype.kind == "O" for x in requests[0].values()):
+            return None
+        return tuple(tuple(inputs[spec.name].shape for spec in self.model.inputs) for inputs in requests)
+
     def run(self, requests: Sequence[Arrays]) -> list[Arrays | Exception]:
         """The outputs of each request, or what it alone raises. Several must have one batch key."""
         try:
