@@ -18,7 +18,7 @@ from typing import TypeAlias
 from gpurt.graph.dims import Dim, Symbol, bounds
 from gpurt.plan.branches import MOST_STREAMS, Slot
 from gpurt.plan.steps import Launch
-from gpurt.plan.symbols import Sizes
+from gpurt.plan.symbols import Sizes, is_batch
 
 _CLASS_COUNTS = (9, 3)  # Narrow ones, and wide ones for the sizes that no sample resembles.
 _MOST_RIVALS = 16  # How far to look for launches that exclude each other.
@@ -90,7 +90,7 @@ def sample_sizes(typical: Mapping[Symbol, int]) -> Iterator[Sizes]:
     for batch in _BATCHES:
         for side in _SIDES:
             yield {
-                symbol: batch if symbol.index == 0 and not symbol.is_element else math.ceil(size * side * vary())
+                symbol: batch if is_batch(symbol) else math.ceil(size * side * vary())
                 for symbol, size in typical.items()
             }
     if len(typical) == 1:  # It may well be a length.

@@ -21,12 +21,17 @@ def read_symbols(symbols: Iterable[Symbol], array: Any, sizes: Sizes) -> None:
         sizes[symbol] = int(np.asarray(array).flat[symbol.index]) if symbol.is_element else array.shape[symbol.index]
 
 
+def is_batch(symbol: Symbol) -> bool:
+    return symbol.index == 0 and not symbol.is_element
+
+
 def typical_sizes(symbols: Iterable[Symbol], known: Mapping[Symbol, int]) -> Sizes:
     """Sizes to arrange memory for. A poor guess wastes some of it, and nothing else."""
-    return {
-        symbol: known.get(symbol, _TYPICAL_BATCH if symbol.index == 0 and not symbol.is_element else _TYPICAL_SIDE)
-        for symbol in symbols
-    }
+    return {symbol: known.get(symbol, _TYPICAL_BATCH if is_batch(symbol) else _TYPICAL_SIDE) for symbol in symbols}
+
+
+def one_typical_item(symbols: Iterable[Symbol]) -> Sizes:
+    return {symbol: 1 if is_batch(symbol) else size for symbol, size in typical_sizes(symbols, {}).items()}
 
 
 def unmet(requirement: Requirement, sizes: Sizes) -> Error:

@@ -54,7 +54,7 @@ def convolution(site: Site) -> list[Launch]:
     formula = formula_with_bias(site)
     if site.op_type == "Conv" and depthwise.suits(weight, groups, window):
         return depthwise.launch(site, x, weight, window, formula, out)
-    epilogue = make_epilogue(formula, out, TO_CHANNELS_LAST)
+    epilogue = make_epilogue(formula, out, TO_CHANNELS_LAST, any_width=True)
     if site.op_type == "ConvTranspose":
         return _transposed(site, x, weight.reshape(groups, -1, *weight.shape[1:]), window, epilogue)
     return convolve(site, x, weight, epilogue)

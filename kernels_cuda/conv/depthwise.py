@@ -29,16 +29,19 @@ def launch(
 ) -> list[Launch]:
     h, w = window
     vec_size, pixel_stride = chunk_elements(x.dtype), static(x.padded_channels)
-    epilogue = make_epilogue(formula, out, TO_CHANNELS_LAST, vec_size)
+    epilogue = make_epilogue(formula, out, TO_CHANNELS_LAST, vec_size, any_width=True)
     taps = np.pad(np.moveaxis(weight[:, 0], 0, -1), [(0, 0), (0, 0), (0, pixel_stride - len(weight))])
     lines = out.shape[0] * h.output
-    arguments = (x, site.packed_weight(1, taps, x.dtype), lines, *window_arguments(window), *epilogue.arguments)
+    sizes = (lines, *window_arguments(window), h.stride, pixel_stride)
+    arguments = (x, site.packed_weight(1, taps, x.dtype), *sizes, *epilogue.arguments)
     warps = {
         pixels: ceil_div(lines * ceil_div(w.output, pixels) * ceil_div(epilogue.stored_columns, vec_size), WARP)
         for pixels in (1, _PIXELS)
     }
     multiprocessors = site.target.multiprocessors
-    is_small = less(warps[_PIXELS], _WARPS_TO_FILL * multiprocessors)
+    enough = _WARPS_TO_FILL * multiprocessors
+    may_be_small = site.scope.demand.least(warps[_PIXELS]) < enough // 2  # Near the limit, either will do.
+    is_small = less(warps[_PIXELS], enough) if may_be_small else 0
     launches: list[Launch] = []
     for pixels, when in ((1, is_small), (_PIXELS, 1 - is_small)):
         source = epilogue.kernel(
@@ -48,9 +51,7 @@ def launch(
             threads=USUAL_THREADS,
             pixels=pixels,
             has_constant_weights=site.constant(1) is not None,
-            channels=static(epilogue.stored_columns),
-            pixel_stride=pixel_stride,
-            **window_config(window),
+            **window_config(window, stride_h_is_an_argument=True),
         )
         for threads, fits in block_sizes(warps[1], multiprocessors) if pixels == 1 else [(USUAL_THREADS, 1)]:
             if when * fits != 0:

@@ -1,6 +1,6 @@
 #include "expansion.cuh"
 
-// `sums` is [tiles, padded channels], for the squeeze-and-excite that may follow.
+// `sums` is [tiles, padded channels], for the squeeze-and-excite that may follow, or null.
 template <class Config> __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
     expand_and_filter(const typename Config::T* image, const unsigned char* weights, const Geometry sizes,
                       const typename Config::First first, const typename Config::Second second, float* sums) {
@@ -13,9 +13,10 @@ template <class Config> __global__ void __launch_bounds__(Config::threads, Confi
     Vector<float, 8> total = {};
     patch.filter(second, [&](int y, int x, int chunk, const auto& results) {
         second.put(u32(patch.first_output + y * patch.out_width + x), patch.first_channel + chunk * 8, results);
+        if (!sums) return;
         const auto stored = convert_vector<float>(results);
 #pragma unroll
         for (int e = 0; e < 8; ++e) total[e] += stored[e];
     });
-    if constexpr (Config::has_sums) patch.store_sums(sums + u64(patch.tile) * (ceil_div(Config::channels, 8) * 8), total);
+    if (sums) patch.store_sums(sums + u64(patch.tile) * (ceil_div(patch.channels, 8) * 8), total);
 }

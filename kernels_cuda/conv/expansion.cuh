@@ -25,19 +25,21 @@ __device__ __forceinline__ void multiply_chunks(float (&acc)[Tiles][4], const Ve
 
 struct Geometry {
     i64 height, width, out_height, out_width, pad_top, pad_left, tile_height, tile_width;
+    i64 stride_h, channels, pixel_stride, packed_bytes, plane_length;  // Fixed, but layers then share a kernel.
 };
 
 template <class Config> struct ExpandedPatch {
     using T = typename Config::T;
     static constexpr int planes = Config::slice / 32, chunks = Config::slice / 8, warps = Config::threads / 32;
-    static constexpr int slices = ceil_div(Config::channels, Config::slice);
-    static constexpr int k_steps = ceil_div(Config::pixel_stride, 32);  // Each is two mmas deep.
-    static constexpr int fragment_bytes = k_steps * planes * 2048;
-    static constexpr int weight_bytes = fragment_bytes + Config::kernel_h * Config::kernel_w * Config::slice * 4;
 
+    const Geometry& sizes;
+    const int channels = sizes.channels, pixel_stride = sizes.pixel_stride, plane_length = sizes.plane_length;
+    const int stride_h = sizes.stride_h, k_steps = ceil_div(u32(pixel_stride), 32);  // Each is two mmas deep.
+    const int fragment_bytes = k_steps * planes * 2048;
+    const int weight_bytes = fragment_bytes + Config::kernel_h * Config::kernel_w * Config::slice * 4;
     const unsigned char* const weights = dynamic_shared();
-    T* const data = reinterpret_cast<T*>(dynamic_shared() + Config::packed_bytes);
-    const u32 tile = blockIdx.x / slices, slice = blockIdx.x % slices;
+    T* const data = reinterpret_cast<T*>(dynamic_shared() + int(sizes.packed_bytes));
+    const u32 slices = ceil_div(u32(channels), Config::slice), tile = blockIdx.x / slices, slice = blockIdx.x % slices;
     const int first_channel = slice * Config::slice;
     int width, out_width, pitch;
     int first_output, rows, columns;  // Of the tile. Pixels count through the batch.
@@ -45,8 +47,9 @@ template <class Config> struct ExpandedPatch {
 
     // Starts on the slice's weights, and writes the padding's zeros.
     __device__ __forceinline__ ExpandedPatch(const unsigned char* packed, const Geometry& sizes)
-        : width(sizes.width), out_width(sizes.out_width) {
-        start_copying<Config::threads, Config::packed_bytes>(dynamic_shared(), packed + u64(slice) * Config::packed_bytes);
+        : sizes(sizes), width(sizes.width), out_width(sizes.out_width) {
+        for (int at = threadIdx.x * 16; at < int(sizes.packed_bytes); at += Config::threads * 16)
+            copy_async16(dynamic_shared() + at, packed + slice * sizes.packed_bytes + at, true);
         copy_async_commit();
         const int height = sizes.height, out_height = sizes.out_height;
         const u32 tile_height = sizes.tile_height, tile_width = sizes.tile_width;
@@ -56,8 +59,8 @@ template <class Config> struct ExpandedPatch {
         first_output = (batch * out_height + y) * out_width + x;
         rows = min(int(tile_height), out_height - y), columns = min(int(tile_width), out_width - x);
 
-        const int top = y * Config::stride_h - int(sizes.pad_top), left = x * Config::stride_w - int(sizes.pad_left);
-        const int patch_height = (rows - 1) * Config::stride_h + (Config::kernel_h - 1) * Config::dilation_h + 1;
+        const int top = y * stride_h - int(sizes.pad_top), left = x * Config::stride_w - int(sizes.pad_left);
+        const int patch_height = (rows - 1) * stride_h + (Config::kernel_h - 1) * Config::dilation_h + 1;
         const int patch_width = (columns - 1) * Config::stride_w + (Config::kernel_w - 1) * Config::dilation_w + 1;
         const int inner_top = max(top, 0), inner_left = max(left, 0);
         pitch = patch_width | 1;
@@ -72,14 +75,14 @@ template <class Config> struct ExpandedPatch {
     }
 
     __device__ __forceinline__ T* at(int position, int chunk) const {
-        return data + ((chunk / 4 * Config::plane_length + position) * 4 + chunk % 4) * 8;
+        return data + ((chunk / 4 * plane_length + position) * 4 + chunk % 4) * 8;
     }
 
     // A warp takes 16 pixels at a time, for a few planes. Its A fragments come straight from memory, a chunk to a lane.
     __device__ __forceinline__ void expand(const T* image, const typename Config::First& epilogue) const {
         constexpr int in_flight = Config::in_flight, together = Config::planes_together, parts = planes / together;
         const int lane = threadIdx.x % 32, first_plane = threadIdx.x / 32 % parts * together;
-        if (first_channel + first_plane * 32 >= Config::channels) return;
+        if (first_channel + first_plane * 32 >= channels) return;
 #pragma unroll 1
         for (int start = threadIdx.x / 32 / parts * 16; start < inputs; start += warps / parts * 16) {
             u32 pixels[2];
@@ -93,7 +96,7 @@ template <class Config> struct ExpandedPatch {
 #pragma unroll
                 for (int plane = 0; plane < together; ++plane) {
                     const int channel = first_channel + (first_plane + plane) * 32 + lane % 4 * 8;
-                    if (channel < Config::channels) operands[lower][plane] = epilogue.load(pixels[lower], channel);
+                    if (channel < channels) operands[lower][plane] = epilogue.load(pixels[lower], channel);
                 }
             }
             float acc[together * 4][4] = {};
@@ -103,21 +106,21 @@ template <class Config> struct ExpandedPatch {
 #pragma unroll
                 for (int i = 0; i < in_flight * 2; ++i) {
                     const int k = (first_step + i / 2) * 32 + lane % 4 * 8;
-                    if (Config::pixel_stride % (in_flight * 32) == 0 || k < Config::pixel_stride) {
-                        const T* from = image + u64(pixels[i % 2]) * Config::pixel_stride + k;
+                    if (k < pixel_stride) {
+                        const T* from = image + u64(pixels[i % 2]) * pixel_stride + k;
                         chunks_of_a[i / 2][i % 2] = load_vector<4>(reinterpret_cast<const u32*>(from));
                     }
                 }
 #pragma unroll
                 for (int i = 0; i < in_flight; ++i) {
-                    if (k_steps % in_flight == 0 || first_step + i < k_steps)
+                    if (first_step + i < k_steps)
                         multiply_chunks<T, planes>(acc, chunks_of_a[i], weights, first_step + i, first_plane);
                 }
             }
 #pragma unroll
             for (int i = 0; i < together * 2; ++i) {
                 const int chunk = (first_plane + i / 2) * 4 + lane % 4, channel = first_channel + chunk * 8;
-                if (start + i % 2 * 8 + lane / 4 >= inputs || channel >= Config::channels) continue;
+                if (start + i % 2 * 8 + lane / 4 >= inputs || channel >= channels) continue;
                 store_vector(at(positions[i % 2], chunk),
                              epilogue.apply(channel, operands[i % 2][i / 2], outputs_of(acc, i / 2, i % 2)));
             }
@@ -136,7 +139,7 @@ template <class Config> struct ExpandedPatch {
         constexpr int footprint = (Run - 1) * Config::stride_w + (Config::kernel_w - 1) * Config::dilation_w + 1;
         const int chunk = threadIdx.x % chunks, channel = first_channel + chunk * 8;
         const float* const all_taps = reinterpret_cast<const float*>(weights + fragment_bytes) + chunk * 4;
-        const u32 runs = channel < Config::channels ? rows * ceil_div(columns, Run) : 0;
+        const u32 runs = channel < channels ? rows * ceil_div(columns, Run) : 0;
 #pragma unroll 1
         for (u32 run = threadIdx.x / chunks; run < runs; run += Config::threads / chunks) {
             const int across = run / u32(rows), y = run - across * rows, x = across * Run;
@@ -149,7 +152,7 @@ template <class Config> struct ExpandedPatch {
             Vector<float, 8> acc[Run] = {};
 #pragma unroll(Run == 1 && Config::kernel_h <= 3 ? 3 : 1)
             for (int tap_y = 0; tap_y < Config::kernel_h; ++tap_y) {
-                const T* line = at((y * Config::stride_h + tap_y * Config::dilation_h) * pitch + x * Config::stride_w, chunk);
+                const T* line = at((y * stride_h + tap_y * Config::dilation_h) * pitch + x * Config::stride_w, chunk);
                 Vector<float, 4> taps[Config::kernel_w][2];
 #pragma unroll
                 for (int i = 0; i < Config::kernel_w * 2; ++i)
@@ -185,7 +188,7 @@ template <class Config> struct ExpandedPatch {
             by_warp[threadIdx.x / 32][1][lane] = {total[4], total[5], total[6], total[7]};
         }
         __syncthreads();
-        if (threadIdx.x >= Config::slice || first_channel + threadIdx.x >= ceil_div(Config::channels, 8) * 8) return;
+        if (threadIdx.x >= Config::slice || first_channel + threadIdx.x >= ceil_div(channels, 8) * 8) return;
         float sum = 0.0f;
 #pragma unroll
         for (int warp = 0; warp < warps; ++warp) sum += by_warp[warp][threadIdx.x / 4 % 2][threadIdx.x / 8][threadIdx.x % 4];

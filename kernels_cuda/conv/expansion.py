@@ -138,7 +138,7 @@ class Expansion:
         """Of the layers' `results`, only the last reaches memory."""
         x, packed = input_image(sites[0]), self.packed()
         epilogues = [
-            make_epilogue(formula_with_bias(site), result, TO_CHANNELS_LAST)
+            make_epilogue(formula_with_bias(site), result, TO_CHANNELS_LAST, any_width=True)
             for site, result in zip(sites, results, strict=True)
         ]
         names = ("First", "Second", "Third")[: len(sites)]
@@ -152,19 +152,17 @@ class Expansion:
             T=x.dtype,
             threads=THREADS,
             resident_blocks=2 if is_plain else 1,
-            pixel_stride=static(x.padded_channels),
-            channels=self.channels,
             slice=self.slice,
-            packed_bytes=packed.shape[1],
             in_flight=-(-k_steps // -(-k_steps // _MOST_STEPS_IN_FLIGHT)),
             planes_together=min(self.slice // GROUP, 2),
-            plane_length=self.plane_length(self.slice),
             run=_RUN,
-            **window_config(self.window),
+            **window_config(self.window, stride_h_is_an_argument=True),
             **config,
         )
         *inner, last = epilogues
         arguments: list[Argument] = [x, sites[0].weight(packed), *window_arguments(self.window), *self.tile]
+        arguments += [self.window[0].stride, self.channels, x.padded_channels, packed.shape[1]]
+        arguments.append(self.plane_length(self.slice))
         arguments += [*(word for each in inner for word in each.unstored_arguments), *last.arguments, *more]
         blocks = x.shape[0] * self.tiles * self.slices
         return Launch(source, blocks, THREADS, arguments, self.shared_bytes(self.slice), when)
@@ -178,4 +176,4 @@ def launch(layers: Expansion, sites: Sequence[Site], when: Dim, *, has_sums: boo
         table = Tensor.new(FLOAT32, (select(when, results[0].shape[0] * layers.tiles, 0), results[0].padded_channels))
         are_few = at_most(layers.tiles, max(_MOST_SUMS // layers.channels, 8))
         scope.sums[sites[1].result] = TileSums(table, select(when, select(are_few, layers.tiles, 0), 0))
-    return layers.launch("conv/expansion.cu", "expand_and_filter", sites, results, when, table, has_sums=has_sums)
+    return layers.launch("conv/expansion.cu", "expand_and_filter", sites, results, when, table)

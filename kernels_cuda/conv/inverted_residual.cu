@@ -13,12 +13,11 @@ __global__ void __cluster_dims__(Config::cluster_blocks, 1, 1) __launch_bounds__
     using T = typename Config::T;
     using Patch = ExpandedPatch<Config>;
     constexpr int blocks = Config::cluster_blocks, vectors = ceil_div(Config::stored_outputs, 32);
-    static_assert(blocks == Patch::slices);
     const Patch patch(weights, sizes);
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
     const int pixels = patch.rows * patch.columns, pieces = ceil_div(pixels, 8) * vectors;
 
-    T* const filtered = patch.data + Config::plane_length * Config::slice;  // In planes, as the patch is.
+    T* const filtered = patch.data + patch.plane_length * Config::slice;  // In planes, as the patch is.
     const auto chunk_at = [&](int pixel, int chunk) {
         return filtered + ((chunk / 4 * Config::filtered_length + pixel) * 4 + chunk % 4) * 8;
     };
@@ -31,7 +30,7 @@ __global__ void __cluster_dims__(Config::cluster_blocks, 1, 1) __launch_bounds__
         mbarrier_arrive(&arrived);
         publish_shared();
     }
-    if (patch.first_channel + Config::slice > Config::channels) {  // Weights of zero alone would let a NaN in.
+    if (patch.first_channel + Config::slice > patch.channels) {  // Weights of zero alone would let a NaN in.
         for (u32 i = threadIdx.x; i < pixels * Patch::chunks; i += Config::threads)
             store_vector(chunk_at(i / Patch::chunks, i % Patch::chunks), Vector<T, 8>{});
     }
@@ -64,7 +63,7 @@ __global__ void __cluster_dims__(Config::cluster_blocks, 1, 1) __launch_bounds__
                 const T* from = chunk_at(min(first_pixel + lower * 8 + lane / 4, pixels - 1), plane * 4 + lane % 4);
                 rows[lower] = load_vector<4>(reinterpret_cast<const u32*>(from));
             }
-            multiply_chunks<T, vectors>(acc, rows, patch.weights + Patch::weight_bytes, plane, vector);
+            multiply_chunks<T, vectors>(acc, rows, patch.weights + patch.weight_bytes, plane, vector);
         }
 #pragma unroll
         for (int lower = 0; lower < 2; ++lower) {

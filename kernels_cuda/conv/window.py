@@ -10,12 +10,12 @@ from gpurt.kernels_cuda.launch.site import Site
 _MOST_PIXELS = 2**30  # The kernels count pixels in 32 bits.
 
 
-def window_config(window: Sequence[Window]) -> dict[str, int]:
+def window_config(window: Sequence[Window], *, stride_h_is_an_argument: bool = False) -> dict[str, int]:
     h, w = window
     return {
         "kernel_h": h.kernel,
         "kernel_w": w.kernel,
-        "stride_h": h.stride,
+        **({} if stride_h_is_an_argument else {"stride_h": h.stride}),
         "stride_w": w.stride,
         "dilation_h": h.dilation,
         "dilation_w": w.dilation,

@@ -90,9 +90,18 @@ def _continues(tensor: Tensor, outer: int, inner: int) -> bool:
 
 
 def make_epilogue(
-    formula: Formula, out: Tensor, order: Sequence[int], vec_size: int = GEMM_VEC_SIZE, *, long_rows: bool = False
+    formula: Formula,
+    out: Tensor,
+    order: Sequence[int],
+    vec_size: int = GEMM_VEC_SIZE,
+    *,
+    long_rows: bool = False,
+    any_width: bool = False,
 ) -> Epilogue:
-    """The last axis of `order` gives the columns. With `long_rows`, so do all before it that memory allows."""
+    """The last axis of `order` gives the columns. With `long_rows`, so do all before it that memory allows.
+
+    With `any_width`, even fixed widths and strides are arguments, so that layers which differ in those share a kernel.
+    """
     lookups = {index: operand for index, operand in enumerate(formula.operands) if isinstance(operand, Lookup)}
     tensors = {
         index: (operand.table if isinstance(operand, Lookup) else operand).broadcast_to(out.shape)
@@ -112,7 +121,11 @@ def make_epilogue(
     sizes: dict[Dim, str] = {}
 
     def size(dim: Dim) -> str:
-        return literal(dim) if isinstance(dim, int) else sizes.setdefault(dim, f"size{len(sizes)}")
+        is_literal = isinstance(dim, int) and (dim <= 1 or not any_width)
+        return literal(dim) if is_literal else sizes.setdefault(dim, f"size{len(sizes)}")
+
+    def divisor(dim: Dim) -> str:
+        return literal(dim) if isinstance(dim, int) else size(dim)
 
     def access(name: str, tensor: Tensor, extent: Dim, skips: Dim = 0) -> str:
         """The text of a `load_strided` or `store_strided` call, from its last template argument to its count."""
@@ -120,10 +133,10 @@ def make_epilogue(
         address, index = name, "row"
         for position, (length, stride) in enumerate(merged, 1):
             if stride != 0:
-                address += f" + {index if position == len(merged) else f'modulo({index}, {size(length)})'}"
+                address += f" + {index if position == len(merged) else f'modulo({index}, {divisor(length)})'}"
                 address += f" * {size(stride)}"
             if any(outer != 0 for _, outer in merged[position:]):
-                index = f"quotient({index}, {size(length)})"
+                index = f"quotient({index}, {divisor(length)})"
         column_stride = tensor.strides[order[-1]] if order else 0
         multiple = min(vec_size, 16 // tensor.dtype.itemsize)
         aligned = all(divides(multiple, dim) for dim in (tensor.offset, skips, *(stride for _, stride in merged)))

@@ -25,6 +25,7 @@ _CLUSTER_CLOCKS = 700
 _LOAD_CLOCKS = 1200  # A stage's round trip.
 _L2_BYTES = (56, 40)  # What a multiprocessor gets in a clock: alone, and when all are loading.
 _MEMORY_BYTES = 13
+_IDLE_PENALTY = 1.1  # Few multiprocessors have few loads in flight, which tells when weights are not in L2.
 _RESULT_CLOCKS = (0.05, 0.012)  # For each result of a warpgroup's epilogue, and for each byte that it moves.
 
 
@@ -42,9 +43,6 @@ class HopperTile:
     splits: int = 1  # The blocks of a cluster, which share the tile's K.
     resident_blocks: int = 1
     keeps_b: bool = False
-    shared_kb: int = 0
-    rereads: bool = False
-    fences: bool = True
 
     @property
     def name(self) -> str:
@@ -64,9 +62,12 @@ class HopperTile:
 
     def stages(self, shape: GemmShape) -> int:
         stage, rest = self._bytes(shape)
-        room = (self.shared_kb << 10 or _SHARED_BYTES // self.resident_blocks) - _RESERVED_BYTES - rest
+        room = _SHARED_BYTES // self.resident_blocks - _RESERVED_BYTES - rest
         useful = self._k_blocks(shape) if self.splits > 1 else 3 * self._k_blocks(shape) + 1
         return min(room // stage, max(useful, 2), _MOST_STAGES)
+
+    def _b_slots(self, shape: GemmShape) -> int:
+        return self._k_blocks(shape) if self.keeps_b else self.stages(shape)
 
     def suits(self, shape: GemmShape, target: Target) -> bool:
         if shape.norms_rows and (self.m > 64 or self.n > 64 or self.splits > 1):
@@ -105,12 +106,10 @@ class HopperTile:
             splits=self.splits,
             cluster_blocks=self.splits if self.splits > 1 else 0,
             resident_blocks=self.resident_blocks,
-            stages=stages,
-            kept_k_blocks=self._k_blocks(shape) * self.keeps_b,
+            most_stages=_MOST_STAGES,
+            keeps_b=self.keeps_b,
             chunks=min(max(shape.k * shape.itemsize // CHUNK_BYTES, 1), 8) if shape.is_fixed else 8,
             ragged_n=not divides(self.n, problem.n),
-            rereads_a=self.rereads,
-            fences=self.fences,
             **self._registers(),
             **problem.config,
         )
@@ -119,25 +118,31 @@ class HopperTile:
             slots = site.target.multiprocessors * self.resident_blocks
             blocks = minimum(blocks, slots - slots % -(-shape.n // self.n) * self.keeps_b)
         stage, rest = self._bytes(shape)
-        return Launch(source, blocks, threads, (*problem.arguments, *epilogue.arguments), stages * stage + rest)
+        arguments = (*problem.arguments, *epilogue.arguments, stages, self._b_slots(shape))
+        return Launch(source, blocks, threads, arguments, stages * stage + rest)
 
     def clocks(self, shape: GemmShape, rows: np.ndarray, target: Target) -> np.ndarray:
         """The modelled time, for each count of rows."""
         blocks = np.ceil(rows / self.m) * -(-shape.n // self.n) * self.splits
         waves, busy = np.ceil(blocks / target.multiprocessors), np.minimum(blocks / target.multiprocessors, 1)
         multiplying = max(self.m * self.n / 32, self.m // 64 * (self.n + 64))  # Tensor cores, or shared memory.
-        loaded = (np.minimum(rows, self.m) + self.n * (not self.keeps_b)) * ROW_BYTES
-        k_block = np.maximum(loaded / np.interp(busy, (0, 1), _L2_BYTES), multiplying)
-        main_loop = self._k_blocks(shape) * np.maximum(
-            k_block, _LOAD_CLOCKS / self.stages(shape) / self.resident_blocks
+        k_blocks, rate = self._k_blocks(shape), np.minimum(_L2_BYTES[0], _L2_BYTES[1] / busy) / ROW_BYTES
+        least = max(multiplying, _LOAD_CLOCKS / self.stages(shape) / self.resident_blocks)
+        # The first tile's weights arrive early as far as its block finds room beside the kernel before.
+        early = min(self._b_slots(shape) / k_blocks, 1) * shape.packed_b * self.resident_blocks / 2
+        first_loop, main_loop = (
+            k_blocks * np.maximum((np.minimum(rows, self.m) + self.n * loaded) / rate, least)
+            for loaded in (1 - early, not self.keeps_b)
         )
         per_result = _RESULT_CLOCKS[0] + _RESULT_CLOCKS[1] * shape.epilogue_bytes
-        alone = main_loop + self.m * self.n * per_result / self.team_size**0.5 + _CLUSTER_CLOCKS * (self.splits > 1)
-        overlapped = np.maximum(main_loop, alone / (self.teams * self.resident_blocks) ** 0.75)
+        ending = self.m * self.n * per_result / self.team_size**0.5 + _CLUSTER_CLOCKS * (self.splits > 1)
+        alone = first_loop + ending
+        overlapped = np.maximum(main_loop, (main_loop + ending) / (self.teams * self.resident_blocks) ** 0.75)
         if self.splits > 1:  # Its blocks are not persistent.
             overlapped = overlapped + _LAUNCH_CLOCKS / 2 * (waves > self.resident_blocks)
         moving = shape.least_bytes(rows) / _MEMORY_BYTES / target.multiprocessors
-        return _LAUNCH_CLOCKS + ((alone + (waves - 1) * overlapped) ** 3 + moving**3) ** (1 / 3)
+        total = _LAUNCH_CLOCKS + ((alone + (waves - 1) * overlapped) ** 3 + moving**3) ** (1 / 3)
+        return total * np.where(busy < 0.5, _IDLE_PENALTY, 1)
 
 
 _FAMILY = (

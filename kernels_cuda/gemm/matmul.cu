@@ -9,14 +9,13 @@ template <class Config> struct BatchedGemm {
         i64 outer_stride, inner_stride, row_stride;
     };
     Operand a, b;
-    i64 outer_batches, inner_batches, runtime_m, runtime_n, runtime_k;
+    i64 outer_batches, inner_batches, rows, columns, depth;
 
-    // A size that the model fixes is in the Config. One that it leaves open is -1 there.
     __device__ __forceinline__ u32 batches() const { return Config::is_batched ? outer_batches * inner_batches : 1; }
-    __device__ __forceinline__ i64 size_m() const { return runtime_m; }
-    __device__ __forceinline__ i64 size_n() const { return Config::n < 0 ? runtime_n : Config::n; }
-    __device__ __forceinline__ int size_k() const { return Config::k < 0 ? runtime_k : Config::k; }
-    __device__ __forceinline__ i64 b_stride() const { return Config::b_stride < 0 ? b.row_stride : Config::b_stride; }
+    __device__ __forceinline__ i64 size_m() const { return rows; }
+    __device__ __forceinline__ i64 size_n() const { return columns; }
+    __device__ __forceinline__ int size_k() const { return depth; }
+    __device__ __forceinline__ i64 b_stride() const { return b.row_stride; }
 
     __device__ __forceinline__ const T* matrix(const Operand& operand, u32 batch) const {
         if constexpr (!Config::is_batched) return operand.data;
@@ -27,7 +26,7 @@ template <class Config> struct BatchedGemm {
     __device__ __forceinline__ const T* a_chunk(Row row, int k, bool&) const { return row + k; }
     __device__ __forceinline__ const T* b_row(u32 batch, i64 n) const { return matrix(b, batch) + n * b_stride(); }
     __device__ __forceinline__ bool locate(u32 batch, i64 m, i64 n, i64& row, i64& column) const {
-        row = batch * runtime_m + m, column = n;
+        row = batch * rows + m, column = n;
         return true;
     }
 };
@@ -40,13 +39,14 @@ template <class Config> __global__ void __launch_bounds__(Tiling<Config>::thread
 
 #if __CUDA_ARCH__ == 900
 template <class Config> __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
-    hopper_matmul(const BatchedGemm<Config> problem, const typename Config::Epilogue epilogue) {
-    hopper_gemm<Config>(problem, epilogue);
+    hopper_matmul(const BatchedGemm<Config> problem, const typename Config::Epilogue epilogue, const Depths depths) {
+    hopper_gemm<Config>(problem, epilogue, depths);
 }
 
 template <class Config>
-__global__ void __cluster_dims__(Config::cluster_blocks, 1, 1) __launch_bounds__(Config::threads, Config::resident_blocks)
-    cluster_matmul(const BatchedGemm<Config> problem, const typename Config::Epilogue epilogue) {
-    hopper_gemm<Config>(problem, epilogue);
+__global__ void __cluster_dims__(Config::cluster_blocks, 1, 1)
+    __launch_bounds__(Config::threads, Config::resident_blocks)
+    cluster_matmul(const BatchedGemm<Config> problem, const typename Config::Epilogue epilogue, const Depths depths) {
+    hopper_gemm<Config>(problem, epilogue, depths);
 }
 #endif

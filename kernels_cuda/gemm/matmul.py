@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpurt.graph.dims import Dim, product, round_up, static
+from gpurt.graph.dims import Dim, product, round_up
 from gpurt.graph.facts import Operation
 from gpurt.kernels_cuda.elementwise.elementwise import copy
 from gpurt.kernels_cuda.elementwise.epilogue import Epilogue, make_epilogue, storage_order
@@ -40,7 +40,7 @@ def multiply_into_output(site: Site, a: Tensor, b: Tensor | np.ndarray, formula:
         order = [*(axis for axis in order[:-1] if axis not in stored), *stored, a.rank - 1]
         a = a.transposed(order)
     out = site.output_in_order(order, strided=True)
-    return multiply(site, a, b, make_epilogue(formula, out, order), out.shape[:-2])
+    return multiply(site, a, b, make_epilogue(formula, out, order, any_width=True), out.shape[:-2])
 
 
 def padded_rows(site: Site, index: int, weight: np.ndarray, dtype: np.dtype) -> Tensor:
@@ -69,18 +69,15 @@ def multiply(
     if isinstance(b.shape[3], int):
         k = b.shape[3]
     n = b.shape[2]
-    sizes = {"n": n, "k": k, "b_stride": b.strides[2]}
-    config = {name: size if isinstance(size, int) and size >= 0 else -1 for name, size in sizes.items()}
     arguments = (a, *a.strides[:3], b, *b.strides[:3], outer, inner, m, n, k)
-    return launch_gemm(site, GemmProblem(_FILE, config, arguments, a.dtype, outer * inner, m, n, k), epilogue)
+    return launch_gemm(site, GemmProblem(_FILE, {}, arguments, a.dtype, outer * inner, m, n, k), epilogue)
 
 
 def packed_problem(site: Site, a: Tensor, weight: np.ndarray) -> GemmProblem:
     m, n, k = product(a.shape[:-1]), len(weight), round_up(weight.shape[1], chunk_elements(a.dtype))
     a, b = _as_matrices(site, a, (1, 1), m), site.packed_weight(1, pack_b(weight[None], a.dtype), a.dtype)
-    config = {"n": n, "k": static(k), "b_stride": 0}
     arguments = (a, *a.strides[:3], b, 0, 0, 0, 1, 1, m, n, k)
-    return GemmProblem(_FILE, config, arguments, a.dtype, 1, m, n, k, packed_b=True)
+    return GemmProblem(_FILE, {}, arguments, a.dtype, 1, m, n, k, packed_b=True)
 
 
 def _as_matrices(

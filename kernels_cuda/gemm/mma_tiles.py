@@ -62,7 +62,7 @@ class MmaTile:
             T=problem.dtype,
             tensor_cores=problem.dtype != FLOAT32 or target.allows_tf32,
             is_batched=problem.batches != 1,
-            split_k=splits != 1,
+            split_k=self.most_splits > 1,
             block_m=self.m,
             block_n=self.n,
             warps_m=self.warps_m,

@@ -21,7 +21,7 @@ template <class Config> struct RowNorm {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             const i64 row = min(m + 8 * half, problem.size_m() - 1);
-            const int inside = min(column, Config::k - 8);
+            const int inside = min(column, problem.size_k() - 8);
             raw[half] = load_vector<8>(problem.a_row(0, row) + inside), operands[half] = normed.load(row, inside);
         }
     }
@@ -30,7 +30,7 @@ template <class Config> struct RowNorm {
         m = first_m, column = tile_n / Config::block_n * 32 + threadIdx.x % 4 * 8;
 #pragma unroll
         for (int i = 0; i < 4; ++i) sums[i] = squares[0][i] = squares[1][i] = 0;
-        if (Config::stores_normed && column < Config::k) load();
+        if (Config::stores_normed && column < problem.size_k()) load();
     }
 
     __device__ __forceinline__ void observe(const unsigned char* stage) {
@@ -51,8 +51,8 @@ template <class Config> struct RowNorm {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             const float diagonal = row % 2 ? squares[half][2 * half + 1] : squares[half][2 * half];
-            const float square = warp_reduce<4>(threadIdx.x % 4 == row / 2 ? diagonal : 0.0f, Sum{}) / Config::k;
-            mean[half] = sums[2 * half] / Config::k;
+            const float square = warp_reduce<4>(threadIdx.x % 4 == row / 2 ? diagonal : 0.0f, Sum{}) / problem.size_k();
+            mean[half] = sums[2 * half] / problem.size_k();
             factor[half] = folded_factor<Config>(mean[half], square - mean[half] * mean[half]);
         }
 #pragma unroll
@@ -61,7 +61,7 @@ template <class Config> struct RowNorm {
     }
 
     __device__ __forceinline__ void store() {
-        while (column < Config::k) {
+        while (column < problem.size_k()) {
 #pragma unroll
             for (int half = 0; half < 2; ++half) {
                 auto values = convert_vector<float>(raw[half]);
@@ -69,15 +69,15 @@ template <class Config> struct RowNorm {
                 for (int e = 0; e < 8; ++e) values[e] = (values[e] - mean[half]) * factor[half];
                 if (m + 8 * half < problem.size_m()) normed.store(m + 8 * half, column, operands[half], values);
             }
-            column += ceil_div(Config::n, Config::block_n) * 32;
-            if (column < Config::k) load();
+            column += ceil_div(int(problem.size_n()), Config::block_n) * 32;
+            if (column < problem.size_k()) load();
         }
     }
 };
 
 template <class Config> __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
     hopper_normed(const BatchedGemm<Config> problem, const typename Config::Normed normed,
-                  const typename Config::Epilogue epilogue) {
-    hopper_gemm<Config>(problem, epilogue, RowNorm<Config>{problem, normed});
+                  const typename Config::Epilogue epilogue, const Depths depths) {
+    hopper_gemm<Config>(problem, epilogue, depths, RowNorm<Config>{problem, normed});
 }
 #endif

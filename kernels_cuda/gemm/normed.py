@@ -27,6 +27,7 @@ from gpurt.plan.tensors import Tensor
 _WIDEST = 2048  # Longer rows are better off with split-K, which this form lacks.
 _LARGEST_WEIGHT = 1e4  # Folding makes one up to three times as large.
 _MOST_TILES = 2  # Of 64 x 64, for each multiprocessor. Up to here a GEMM waits more than it works.
+_LONGEST_REPEATED = 128  # Repeating the work for rows this short costs less than reading them once more.
 
 
 def suits(norm: Operation, matmul: Operation, target: Target) -> bool:
@@ -70,10 +71,12 @@ def launches(site: Site, norm: Site, *, stores_normed: bool) -> list[Launch]:
     formula = formula.preceded_by(f"{{acc}} *= {literal(gain)};") if gain != 1 else formula
     problem, config = packed_problem(site, x, weight), {**norm_config(norm), "stores_normed": stores_normed}
     most = 64 * (_MOST_TILES * site.target.multiprocessors // static(ceil_div(len(weight), 64)))
-    is_many: Dim = less(most, product(x.shape[:-1]))
+    is_short = weight.shape[1] <= _LONGEST_REPEATED
+    is_many: Dim = 0 if is_short else less(most, product(x.shape[:-1]))
     found: list[Launch] = []
     if is_many != 1:
-        own, epilogue = make_epilogue(affine_formula(norm), normed, order), make_epilogue(formula, out, order)
+        own = make_epilogue(affine_formula(norm), normed, order, any_width=True)
+        epilogue = make_epilogue(formula, out, order, any_width=True)
         with_norm = replace(
             problem,
             file="gemm/normed.cu",
@@ -82,13 +85,13 @@ def launches(site: Site, norm: Site, *, stores_normed: bool) -> list[Launch]:
             norms_rows=True,
         )
         both = replace(epilogue, source=own.named("GeneratedNormed") + epilogue.source)
-        found += launch_gemm(site, with_norm, both, most_rows=most)
+        found += launch_gemm(site, with_norm, both, most_rows=None if is_short else most)
     if is_many != 0:
         factors = Tensor.new(FLOAT32, (*x.shape[:-1], 1))
         source, file = (Formula((x,), result="x0"), x), "reduce/normalization.cu"
         first = row_launches(norm, file, "row_factors", source, x.rank - 1, affine_formula(norm), normed, **config)
         found += [replace(each, arguments=(*each.arguments, factors), when=each.when * is_many) for each in first]
-        scaled = make_epilogue(formula.preceded_by("{acc} *= {0};", factors), out, order)
+        scaled = make_epilogue(formula.preceded_by("{acc} *= {0};", factors), out, order, any_width=True)
         found += launch_gemm(site, problem, scaled, rows_above=most)
     return [
         replace(launch, is_alternative=True) if index and is_many != 1 else launch for index, launch in enumerate(found)

@@ -8,27 +8,32 @@
 #include "gemm.cuh"
 #include "warpgroup.cuh"
 
+// They follow from K, and are arguments so that layers can share a kernel.
+struct Depths {
+    i64 stages, b_slots;
+};
+
 template <class Config> struct Ring {
     static constexpr int row_bytes = 128, a_bytes = Config::block_m * row_bytes, b_bytes = Config::block_n * row_bytes;
     // A block that keeps b loads all its K blocks once, and every one of its tiles has the same columns.
-    static constexpr bool keeps_b = Config::kept_k_blocks > 0;
-    static constexpr int b_slots = keeps_b ? Config::kept_k_blocks : Config::stages;
+    static constexpr bool keeps_b = Config::keeps_b;
 
     struct Barriers {
-        u64 full[Config::stages], empty[Config::stages], turn[Config::teams], kept_b, partials;
+        u64 full[Config::most_stages], empty[Config::most_stages], turn[Config::teams], kept_b, partials;
     };
     // The stage of the block's n-th K block, and the parity of the lap.
     struct Cursor {
-        u32 stage, parity;
-        __device__ __forceinline__ explicit Cursor(u32 n) : stage(n % Config::stages), parity(n / Config::stages % 2) {}
+        u32 stages, stage, parity;
         __device__ __forceinline__ void advance() {
-            if (++stage == Config::stages) stage = 0, parity ^= 1;
+            if (++stage == stages) stage = 0, parity ^= 1;
         }
     };
 
+    const u32 stages, b_slots;
     unsigned char* const start = swizzled_shared();
+    __device__ __forceinline__ Cursor cursor(u32 n) const { return {stages, n % stages, n / stages % 2}; }
     __device__ __forceinline__ unsigned char* a(u32 stage) const { return start + stage * a_bytes; }
-    __device__ __forceinline__ unsigned char* b(u32 slot) const { return a(Config::stages) + slot * b_bytes; }
+    __device__ __forceinline__ unsigned char* b(u32 slot) const { return a(stages) + slot * b_bytes; }
     __device__ __forceinline__ Barriers& barriers() const { return *reinterpret_cast<Barriers*>(b(b_slots)); }
     __device__ __forceinline__ uint4* partials() const { return reinterpret_cast<uint4*>(b(b_slots) + 256); }
     static_assert(sizeof(Barriers) <= 256);
@@ -108,7 +113,7 @@ __device__ __forceinline__ void produce(const Problem& problem, const Share<Conf
     const int thread = threadIdx.x % 128, my_row = thread / 8, my_chunk = thread % 8;
     const int my_place = my_row * 128 + (my_chunk ^ my_row % 8) * 16;
     auto& barriers = ring.barriers();
-    typename Ring<Config>::Cursor at(0);
+    auto at = ring.cursor(0);
     for (u32 tile = share.first_tile; tile < share.tiles; tile += share.tile_step) {
         const auto corner = share.corner(tile);
         const int rows = min(problem.size_m() - corner.m, (i64)Config::block_m);
@@ -121,7 +126,7 @@ __device__ __forceinline__ void produce(const Problem& problem, const Share<Conf
         if (is_first) await_turn();
 #pragma unroll 1
         for (int k_block = 0; k_block < share.k_blocks; ++k_block, at.advance()) {
-            const bool is_first_lap = is_first && k_block < Config::stages;
+            const bool is_first_lap = is_first && k_block < ring.stages;
             if (!is_first_lap) mbarrier_wait(barriers.empty + at.stage, at.parity ^ 1);
             const int k = (share.first_k_block + k_block) * share.block_k + my_chunk * share.chunk;
             const bool in_k = k < problem.size_k();
@@ -141,7 +146,7 @@ __device__ __forceinline__ void produce(const Problem& problem, const Share<Conf
             for (int pass = 0; pass < a_passes; ++pass) {
                 bool valid = in_k && my_row + pass * 16 < rows;
                 const auto* from = problem.a_chunk(a_rows[pass], safe_k, valid);
-                copy_async16<Config::rereads_a>(ring.a(at.stage) + my_place + pass * pass_bytes, from, valid);
+                copy_async16(ring.a(at.stage) + my_place + pass * pass_bytes, from, valid);
             }
             mbarrier_arrive_after_copies(barriers.full + at.stage);
         }
@@ -264,12 +269,12 @@ __device__ __forceinline__ void consume(const Problem& problem, const typename C
         if constexpr (Ring<Config>::keeps_b) mbarrier_wait(&barriers.kept_b, 0);
         if (Config::teams > 1 && count > 0) mbarrier_wait(barriers.turn + team, (count - 1) / Config::teams % 2);
 
-        typename Ring<Config>::Cursor at(count * share.k_blocks);
+        auto at = ring.cursor(count * share.k_blocks);
         u32 previous = 0;
 #pragma unroll 1
         for (int k_block = 0; k_block < share.k_blocks; ++k_block, at.advance()) {
             mbarrier_wait(barriers.full + at.stage, at.parity);
-            if constexpr (Config::fences) publish_shared();
+            publish_shared();
             // Descriptors count chunks.
             const u64 a = a_rows + at.stage * (ring.a_bytes / 16);
             const u64 b = b_rows + (ring.keeps_b ? k_block : at.stage) * (ring.b_bytes / 16);
@@ -311,14 +316,14 @@ __device__ __forceinline__ void consume(const Problem& problem, const typename C
 // The grid has at most a block for each tile, or with split-K exactly a cluster for each.
 template <class Config, class Problem, class Observer = NoObserver>
 __device__ __forceinline__ void hopper_gemm(const Problem& problem, const typename Config::Epilogue& epilogue,
-                                            Observer observer = {}) {
+                                            const Depths& depths, Observer observer = {}) {
     constexpr int consumers = Config::teams * Config::team_size;
-    const Ring<Config> ring;
+    const Ring<Config> ring = {u32(depths.stages), u32(depths.b_slots)};
     const Share<Config, Problem> share(problem);
     if (threadIdx.x / 32 == 4 * consumers) {
         if (threadIdx.x % 32 == 0) {
             auto& barriers = ring.barriers();
-            for (int stage = 0; stage < Config::stages; ++stage) {
+            for (int stage = 0; stage < ring.stages; ++stage) {
                 mbarrier_init(barriers.full + stage, 128);
                 mbarrier_init(barriers.empty + stage, 4 * Config::team_size);
             }

@@ -133,17 +133,12 @@ __device__ __forceinline__ u32 shared_address(const void* shared) { return u32(_
 
 // Starts a copy of 16 aligned bytes. If not `valid`, it reads nothing and writes zeros.
 // This thread sees the data after the matching wait; other threads need a barrier after that.
-template <bool ThroughL1 = false>
 __device__ __forceinline__ void copy_async16(void* shared, const void* global, bool valid) {
 #if __CUDA_ARCH__ >= 800
-#define GPURT_COPY(level)                                                          \
-    asm volatile("cp.async." level ".shared.global [%0], [%1], 16, %2;"            \
-                 :                                                                 \
-                 : "r"(shared_address(shared)), "l"(global), "r"(valid ? 16 : 0)   \
-                 : "memory")
-    if constexpr (ThroughL1) GPURT_COPY("ca");
-    else GPURT_COPY("cg");
-#undef GPURT_COPY
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :
+                 : "r"(shared_address(shared)), "l"(global), "r"(valid ? 16 : 0)
+                 : "memory");
 #else
     uint4 data = {};
     if (valid) data = *static_cast<const uint4*>(global);

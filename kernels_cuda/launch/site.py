@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,6 +17,7 @@ from gpurt.graph.facts import Facts, Operation, constant, facts
 from gpurt.kernels_cuda.elementwise.elementwise import THREADS, copy
 from gpurt.kernels_cuda.elementwise.epilogue import storage_order
 from gpurt.kernels_cuda.elementwise.formula import Formula
+from gpurt.kernels_cuda.launch.demand import Demand
 from gpurt.kernels_cuda.launch.device_profile import DeviceProfile
 from gpurt.kernels_cuda.launch.launcher import kernel
 from gpurt.kernels_cuda.launch.regrouping import Regrouped
@@ -86,6 +87,8 @@ class Scope:
     offered: dict[ir.Value, Tensor] = field(default_factory=dict)  # The Concat slice that a value may be written into.
     slices: dict[ir.Node, dict[ir.Value | None, Tensor]] = field(default_factory=dict)  # Of each Concat, by part.
     sums: dict[ir.Value, TileSums] = field(default_factory=dict)
+    demand: Demand = field(default_factory=Demand)  # For the layer that is being planned.
+    tiles: dict[Hashable, set[str]] = field(default_factory=dict)  # Those in use so far, by the form of their GEMM.
     _copies: dict[tuple[Tensor, bool], Tensor] = field(default_factory=dict)
 
     def weight(self, array: np.ndarray) -> Tensor:

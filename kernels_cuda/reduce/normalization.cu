@@ -11,11 +11,11 @@ template <class Config> __device__ __forceinline__ float2 moments(const Row<Conf
 
 // Layer norm or RMS norm. The scale and the bias are part of the epilogue.
 template <class Config> __global__ void __launch_bounds__(Config::threads)
-    layer_norm(const Rows<Config> rows, const typename Config::Epilogue epilogue) {
+    layer_norm(const Rows<Config> rows, const typename Config::Epilogue epilogue, i64 epsilon_bits) {
     await_turn();
     const Row<Config> row(rows, epilogue);
     const float2 found = moments(row, rows.columns);
-    const float factor = rsqrtf(found.y + Config::epsilon);
+    const float factor = rsqrtf(found.y + bit_cast<float>(u32(epsilon_bits)));
     row.write([&](float x) { return (x - found.x) * factor; });
 }
 

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from gpurt.graph.dims import product
 from gpurt.graph.facts import FLOAT32, FLOATS, Operation
 from gpurt.kernels_cuda.elementwise.elementwise import compute, copy
@@ -49,9 +51,10 @@ def layer_normalization(site: Site) -> list[Launch]:
         ]
         x, out, formula = site.reshaped(x, flat), site.reshaped(out, flat), replace(formula, operands=tuple(operands))
         producing = replace(producing, operands=(x,))
-    return row_launches(
-        site, "reduce/normalization.cu", "layer_norm", (producing, x), axis, formula, out, **norm_config(site)
-    )
+    config = norm_config(site)
+    epsilon = int(np.float32(config.pop("epsilon")).view(np.uint32))  # As an argument, so that norms share a kernel.
+    launches = row_launches(site, "reduce/normalization.cu", "layer_norm", (producing, x), axis, formula, out, **config)
+    return [replace(launch, arguments=(*launch.arguments, epsilon)) for launch in launches]
 
 
 @launcher("InstanceNormalization", "GroupNormalization", declines=_declines, takes_epilogue=True)

@@ -42,7 +42,7 @@ inline void await_previous_kernel() { emulator::emulator_await_previous_kernel()
 
 inline unsigned char* dynamic_shared() { return emulator::emulator_dynamic_shared(); }
 
-template <bool = false> inline void copy_async16(void* shared, const void* global, bool valid) {
+inline void copy_async16(void* shared, const void* global, bool valid) {
     emulator::emulator_copy_async(shared, global, valid);
     if (__CUDA_ARCH__ < 800) {
         emulator::emulator_copy_commit();

@@ -32,6 +32,11 @@ def rms_norm_with_one_reader(g):
     return g.MatMul(g.RMSNormalization(_in_half(g, 40), g.normal(40, scale=300)), g.weight(40, 128, fan_in=40))
 
 
+@case(*ROWS[1:3], precisions=("fp16",), gpu=SMALL, launches=3)
+def rms_norm_of_long_rows(g):
+    return g.MatMul(g.RMSNormalization(_in_half(g, 144), g.normal(144)), g.weight(144, 128, fan_in=144))
+
+
 def _awkward_rows(random, shape, _):
     """Constant rows, zeros, rows far from zero and vast ones, all exact in 16 bits."""
     rows = np.round(random.standard_normal(shape) * 8) / 8
