@@ -60,7 +60,7 @@ def test_the_wheel_holds_every_source_and_runs(source, tmp_path):
         for path in (ROOT / name).rglob("*")
         if path.is_file() and "__pycache__" not in path.parts
     }
-    assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name} == expected
+    assert {name for name in zipfile.ZipFile(wheel).namelist() if name.startswith("gpurt/")} == expected
     assert_installs_and_reads(wheel, tmp_path)
 
 

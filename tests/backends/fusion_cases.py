@@ -56,7 +56,8 @@ def concatenations_that_only_look_like_extensions(g):
 @case({"n": 9}, {"n": 1}, host_ops=("Unique",))
 def part_made_before_the_size_of_the_whole_is_known(g):
     x = g.input("n")
-    return g.Concat(g.Neg(x), g.Abs(g.Unique(g.Floor(x))), axis=0)
+    rows = g.Unique(g.Expand(g.Unsqueeze(g.Floor(x), [1]), [1, 9]), axis=0)  # Too wide for the GPU.
+    return g.Concat(g.Neg(x), g.Abs(g.Reshape(rows, [-1])), axis=0)
 
 
 @case(*IMAGES[:2], precisions=("fp16",), launches=4)

@@ -78,7 +78,7 @@ if {emulated}:
     from tests.emulator import install
     install()
 np.save(sys.argv[4], [run(sys.argv[2], np.load(sys.argv[3]), use_gpu) for use_gpu in (False, True)])
-assert not {emulated} or install().launches > 0
+assert not {emulated} or install().graph_replays > 0
 """
     arguments = paddlex_folder, exports["pir"] / "recognizer", tmp_path / "line.npy", tmp_path / "scores.npy"
     # Otherwise importing PaddleX tries each of its model hosts.

@@ -44,7 +44,9 @@ def test_reads_a_page_in_order(run, tmp_path):
 
 def test_a_tilted_page_with_the_characters_in_a_hub_models_settings(run, ocr_model, tmp_path, monkeypatch):
     hub = MockHub(tmp_path)
-    hub.snapshot_download = lambda name, allow_patterns: os.path.dirname(hub.hf_hub_download(name, "inference.yml"))
+    hub.snapshot_download = lambda name, allow_patterns: os.path.dirname(
+        hub.hf_hub_download(name, "inference.yml", "model", "main")
+    )
     monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
     (folder := hub.remote / "someone/reader").mkdir(parents=True)
     model = onnx.load(ocr_model("rec"))

@@ -83,7 +83,7 @@ def test_a_gpu_keeps_bytes_between_convolutions(net, cuda, emulated):
     assert "simulates" not in model.explain()
     if emulated:
         kernels = {launch.kernel.function: launch.kernel for launch in segment.launches if "Integer" in launch.label}
-        assert_compiles([kernels["convolution"], kernels["matmul"]], [model._gpu.capability])
+        assert_compiles(kernels.values(), [model._gpu.capability])
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_every_convolution_of_resnet_50_is_one_launch_that_writes_no_more_than_1
     table = gpurt.calibrate(path, [builder.feeds({"n": 1, "h": 32, "w": 32})], "minmax")
     (segment,) = plan_for_h100(path, "int8", calibration=table).steps
     launches = [launch for launch in segment.launches if not launch.is_alternative]
-    assert len(launches) == 58  # One more than in fp16, before the classifier.
-    written = [re.search(r"(.*)\* out;", each.kernel.definitions)[1].strip() for each in launches[3:55]]
+    assert len(launches) == 57  # 53 convolutions, two poolings, and the classifier with its quantisation.
+    written = [re.search(r"(.*)\* out;", each.kernel.definitions)[1].strip() for each in launches[2:54]]
     # Four shortcuts, and what is pooled.
     assert Counter(written) == {"unsigned char": 47, "half": 5}
