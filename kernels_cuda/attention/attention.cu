@@ -1,14 +1,6 @@
 // FlashAttention: softmax(scale * q k^T + mask) v, a tile of keys at a time, with an online softmax.
 // A warp takes 16 queries. Scores and accumulators stay in registers, in `mma`'s layout, for float32 too.
-#include "common.cuh"
-
-template <class T> struct Strided {
-    T* data;
-    i64 batch_stride, head_stride, row_stride, column_stride;
-    __device__ __forceinline__ T* matrix(i64 batch, i64 head) const {
-        return data + batch * batch_stride + head * head_stride;
-    }
-};
+#include "online_softmax.cuh"
 
 // Rows of a head in shared memory. The 16 spare bytes put the same column of neighbouring rows in different banks.
 template <class T, int HeadDim> struct SharedTile {
@@ -41,9 +33,6 @@ template <class T, int HeadDim> struct SharedTile {
         }
     }
 };
-
-// The key, within its tile, of a thread's j-th score for a query.
-__device__ __forceinline__ int key_of(int j) { return j / 2 * 8 + threadIdx.x % 4 * 2 + j % 2; }
 
 template <int MmasN, class T, int HeadDim>
 __device__ __forceinline__ void multiply_qk(float (&scores)[MmasN][4], SharedTile<T, HeadDim> queries,
@@ -87,9 +76,8 @@ __device__ __forceinline__ void multiply_pv(float (&acc)[OutMmasN][4], const flo
     if constexpr (is_float16<T>) {
 #pragma unroll
         for (int ni = 0; ni < MmasN; ni += 2) {
-            const float (&near)[4] = probs[ni], (&far)[4] = probs[ni + 1];
-            const u32 p[4] = {pack2<T>(near[0], near[1]), pack2<T>(near[2], near[3]), pack2<T>(far[0], far[1]),
-                              pack2<T>(far[2], far[3])};
+            u32 p[4];
+            pack_weights<T>(p, probs[ni], probs[ni + 1]);
 #pragma unroll
             for (int out = 0; out < OutMmasN; out += 2) {
                 u32 v[4];
@@ -118,133 +106,48 @@ __device__ __forceinline__ void multiply_pv(float (&acc)[OutMmasN][4], const flo
     }
 }
 
-// A thread's columns of a row whose weights are all 0. They are NaN where a value is not finite, and otherwise 0.
-template <int HeadDim, class T>
-__device__ __forceinline__ void store_unweighted(T* to, const Strided<const T>& v, const T* matrix, i64 key_count) {
-#pragma unroll 1
-    for (int j = 0; key_of(j) < HeadDim; ++j) {
-        float sum = 0;
-#pragma unroll 1
-        for (i64 key = 0; key < key_count; ++key)
-            sum += 0.0f * convert<float>(matrix[key * v.row_stride + key_of(j) * v.column_stride]);
-        to[key_of(j)] = convert<T>(sum);
-    }
-}
-
 template <class Config> __global__ void __launch_bounds__(Config::warps * 32)
-    attention(const Strided<const typename Config::T> q, const Strided<const typename Config::T> k,
-              const Strided<const typename Config::T> v, const Strided<const typename Config::Mask> mask,
-              const Strided<typename Config::T> out, i64 heads, i64 heads_per_key_head, i64 query_count,
-              i64 key_count) {
+    attention(const Attention<Config> problem) {
     await_turn();
     using T = typename Config::T;
     using KeyTile = SharedTile<T, Config::qk_head_dim>;
     using ValueTile = SharedTile<T, Config::v_head_dim>;
     constexpr int threads = Config::warps * 32, queries = Config::warps * 16, keys = Config::keys;
-    constexpr int mmas_n = keys / 8, out_mmas_n = ValueTile::padded / 8;
-    constexpr float log2_e = 1.44269504f;
+    const auto &q = problem.q, &k = problem.k, &v = problem.v;
 
-    const u32 tiles = ceil_div(query_count, queries), pair = blockIdx.x / tiles;
-    const u32 batch = pair / u32(heads), head = pair % u32(heads), key_head = head / u32(heads_per_key_head);
-    const i64 first_query = i64(blockIdx.x % tiles) * queries;
-    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    const i64 my_query = first_query + warp * 16 + lane / 4;  // And the one 8 after it.
-    const i64 key_end = Config::is_causal ? min(key_count, first_query + queries) : key_count;
+    const u32 tiles = ceil_div(problem.query_count, queries);
+    const Head head = problem.head(blockIdx.x / tiles);
+    const i64 first_query = i64(blockIdx.x % tiles) * queries, key_count = problem.key_count;
+    const i64 key_end = problem.keys_seen_before(first_query + queries);
 
     const KeyTile q_tile{reinterpret_cast<T*>(dynamic_shared())}, k_tile{q_tile.at(queries, 0)};
     const ValueTile v_tile{k_tile.at(keys, 0)};
-    const T *key_matrix = k.matrix(batch, key_head), *value_matrix = v.matrix(batch, key_head);
+    const T *key_matrix = k.matrix(head.batch, head.of_keys), *value_matrix = v.matrix(head.batch, head.of_keys);
     if (key_end > 0) {
-        q_tile.template start_loading<queries, threads, Config::q_in_chunks>(q, q.matrix(batch, head), first_query,
-                                                                             query_count);
+        q_tile.template start_loading<queries, threads, Config::q_in_chunks>(q, q.matrix(head.batch, head.index),
+                                                                             first_query, problem.query_count);
         k_tile.template start_loading<keys, threads, Config::k_in_chunks>(k, key_matrix, 0, key_count);
     }
     copy_async_commit();
 
-    float acc[out_mmas_n][4] = {}, row_max[2] = {-infinity(), -infinity()}, row_sum[2] = {};
+    OnlineSoftmax<Config, ValueTile::padded> rows = {problem, head, first_query};
     for (i64 first = 0; first < key_end; first += keys) {
-        // V loads during Q K^T, and the next K during P V.
+        // V and the mask load during Q K^T, and the next K during P V.
         copy_async_wait<0>();
         __syncthreads();
         v_tile.template start_loading<keys, threads, Config::v_in_chunks>(v, value_matrix, first, key_count);
         copy_async_commit();
-        // The mask's loads are issued first, so that they overlap Q K^T too.
-        int visible[2];
-        typename Config::Mask entries[2][mmas_n * 2] = {};
-#pragma unroll
-        for (int row = 0; row < 2; ++row) {
-            const i64 query = min(my_query + row * 8, query_count - 1);
-            visible[row] = min((Config::is_causal ? min(key_count, query + 1) : key_count) - first, (i64)keys);
-            if constexpr (Config::has_mask) {
-                const i64 step = Config::mask_is_dense ? 1 : mask.column_stride;
-                const auto* from = mask.matrix(batch, head) + query * mask.row_stride + first * step;
-#pragma unroll
-                for (int j = 0; j < mmas_n * 2; ++j)
-                    if (key_of(j) < visible[row]) entries[row][j] = from[key_of(j) * step];
-            }
-        }
-        float scores[mmas_n][4] = {};
-        multiply_qk(scores, KeyTile{q_tile.at(warp * 16, 0)}, k_tile);
+        const auto mask = rows.load_mask(first);
+        float scores[keys / 8][4] = {};
+        multiply_qk(scores, KeyTile{q_tile.at(threadIdx.x / 32 * 16, 0)}, k_tile);
         copy_async_wait<0>();
         __syncthreads();
         if (first + keys < key_end)
             k_tile.template start_loading<keys, threads, Config::k_in_chunks>(k, key_matrix, first + keys, key_count);
         copy_async_commit();
 
-#pragma unroll
-        for (int row = 0; row < 2; ++row) {
-            float new_max = row_max[row];
-#pragma unroll
-            for (int j = 0; j < mmas_n * 2; ++j) {
-                float& score = scores[j / 2][row * 2 + j % 2];
-                bool is_seen = key_of(j) < visible[row];
-                score *= Config::scale;
-                if constexpr (Config::has_mask && is_same<typename Config::Mask, bool>) {
-                    score = entries[row][j] ? score : __int_as_float(Config::masked_score_bits);
-                } else if constexpr (Config::has_mask) {
-                    score += convert<float>(entries[row][j]);
-                }
-                score = is_seen ? score : -infinity();
-                new_max = fmaxf(new_max, score);
-            }
-            new_max = warp_reduce<4>(new_max, Maximum{});
-            // Subtracting comes before scaling, or a mask of the lowest float would overflow.
-            const float base = new_max == -infinity() ? 0.0f : new_max;
-            const float rescale = fast_exp2((row_max[row] - base) * log2_e);
-            row_max[row] = new_max;
-            row_sum[row] *= rescale;
-#pragma unroll
-            for (int j = 0; j < mmas_n * 2; ++j) {
-                float& score = scores[j / 2][row * 2 + j % 2];
-                score = fast_exp2((score - base) * log2_e);
-                row_sum[row] += score;
-            }
-#pragma unroll
-            for (int j = 0; j < out_mmas_n * 2; ++j) acc[j / 2][row * 2 + j % 2] *= rescale;
-        }
-        multiply_pv(acc, scores, v_tile);
+        rows.rescale(rows.weigh(scores, mask));
+        multiply_pv(rows.acc, scores, v_tile);
     }
-
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-        const float total = warp_reduce<4>(row_sum[row], Sum{});
-        // A query that may see no key gives zeros, unless it is to give NaN as a lone softmax does.
-        const float factor = total == 0 && !(Config::keeps_nan_rows && key_count > 0) ? 0.0f : 1.0f / total;
-        if (my_query + row * 8 >= query_count) continue;
-        T* to = out.matrix(batch, head) + (my_query + row * 8) * out.row_stride;
-#pragma unroll
-        for (int ni = 0; ni < out_mmas_n; ++ni) {
-            const int column = ni * 8 + lane % 4 * 2;
-            const auto both =
-                convert_vector<T>(Vector<float, 2>{acc[ni][row * 2] * factor, acc[ni][row * 2 + 1] * factor});
-            if constexpr (Config::v_head_dim % 2 == 0) {
-                if (column < Config::v_head_dim) store_global_vector(to + column, both);
-            } else {
-                if (column < Config::v_head_dim) to[column] = both[0];
-                if (column + 1 < Config::v_head_dim) to[column + 1] = both[1];
-            }
-        }
-        if (Config::zeroes_nan_rows && total != total)
-            store_unweighted<Config::v_head_dim>(to, v, value_matrix, key_count);
-    }
+    rows.store();
 }

@@ -1,11 +1,14 @@
 """Fused attention."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpurt.graph.dims import Dim, ceil_div, static
 from gpurt.graph.facts import BOOL, FLOATS, Operation
+from gpurt.kernels_cuda.attention import hopper_attention
 from gpurt.kernels_cuda.gemm.problem import moves_in_chunks
-from gpurt.kernels_cuda.launch.launcher import kernel, launcher, needs_floats
+from gpurt.kernels_cuda.launch.launcher import ConfigValue, kernel, launcher, needs_floats
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Argument, Launch
 from gpurt.plan.tensors import Tensor
@@ -54,12 +57,11 @@ def attention(site: Site) -> list[Launch]:
         return (warps * _QUERIES_PER_WARP + keys) * key_row + keys * value_row
 
     warps, keys = next(shape for shape in _TILES if shared_bytes(*shape) <= min(site.target.max_shared_bytes, 96 << 10))
-    source = kernel(
-        "attention/attention.cu",
-        "attention",
+    config: dict[str, ConfigValue] = dict(
         T=q.dtype,
         Mask=BOOL if mask is None else mask.dtype,
         has_mask=mask is not None,
+        mask_has_one_row=mask is not None and mask.strides[2] == 0,
         mask_is_dense=mask is not None and mask.strides[3] == 1,
         masked_score_bits=int(np.float32(site.attribute("masked_score", -np.inf)).view(np.int32)),
         keeps_nan_rows=site.attribute("nan_rows") == "kept",
@@ -68,6 +70,11 @@ def attention(site: Site) -> list[Launch]:
         scale=float(site.attribute("scale", qk_head_dim**-0.5)),
         qk_head_dim=qk_head_dim,
         v_head_dim=v_head_dim,
+    )
+    source = kernel(
+        "attention/attention.cu",
+        "attention",
+        **config,
         q_in_chunks=moves_in_chunks(q),
         k_in_chunks=moves_in_chunks(k),
         v_in_chunks=moves_in_chunks(v),
@@ -79,4 +86,9 @@ def attention(site: Site) -> list[Launch]:
         arguments += (None, 0, 0, 0, 0) if tensor is None else (tensor, *tensor.strides)
     arguments += (heads, heads // k.shape[1], queries, k.shape[2])
     blocks = batch * heads * ceil_div(queries, warps * _QUERIES_PER_WARP)
-    return [Launch(source, blocks, 32 * warps, arguments, shared_bytes(warps, keys))]
+    is_long = hopper_attention.when_it_runs(q, k, v, site.target)
+    short = Launch(source, blocks, 32 * warps, arguments, shared_bytes(warps, keys), when=1 - is_long)
+    if is_long == 0:
+        return [short]
+    long = hopper_attention.launch(q, v, config, arguments, site.target, is_long)
+    return [long] if is_long == 1 else [short, replace(long, is_alternative=True)]

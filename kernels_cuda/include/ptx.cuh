@@ -385,3 +385,18 @@ __device__ __forceinline__ void warpgroup_mma(Accumulator (&d)[MmasN][4], u64 a,
         GPURT_WGMMA("k32.s32.u8.s8", "+r", "");
     }
 }
+
+// d (64 x 64) += a b, over 16 of K. Each warp holds its rows of a as for `mma`, and leaves them alone until the wait.
+// b describes 16 rows of shared memory, one for each k.
+template <class T> __device__ __forceinline__ void warpgroup_mma_by_columns(float (*d)[4], const u32 (&a)[4], u64 b) {
+#define GPURT_BY_COLUMNS(type)                                                                                       \
+    asm volatile("{ .reg .pred p; setp.eq.u32 p, 0, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type    \
+                 " {%0, %1, %2, " GPURT_LIST32 ", %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}," \
+                 " {%32, %33, %34, %35}, %36, p, 1, 1, 1; }"                                                         \
+                 : GPURT_SUMS64("+f")                                                                                \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+    static_assert(is_float16<T>);
+    if constexpr (is_same<T, half>) GPURT_BY_COLUMNS("f16");
+    else GPURT_BY_COLUMNS("bf16");
+#undef GPURT_BY_COLUMNS
+}

@@ -1,4 +1,4 @@
-// Hopper's wgmma: four warps multiply together, and read both operands straight from shared memory.
+// Hopper's wgmma: four warps multiply together, and read their operands straight from shared memory.
 #pragma once
 #include "common.cuh"
 
@@ -10,7 +10,7 @@ __device__ __forceinline__ unsigned char* swizzled_shared() {
     return dynamic_shared() + (0 - shared_address(dynamic_shared())) % swizzle_period;
 }
 
-// For K-major rows of 128 bytes, swizzled. The fields count chunks of 16 bytes: the start address, the leading
+// For swizzled rows of 128 bytes, along K or along N. The fields count chunks of 16 bytes: the start address, the leading
 // dimension offset (which this layout ignores), and the stride from 8 rows to the next 8.
 __device__ __forceinline__ u64 matrix_descriptor(const unsigned char* rows) {
     constexpr u64 swizzle_128 = u64(1) << 62;

@@ -375,8 +375,8 @@ void emulator_warpgroup_begin() {
     join([](const Lane*, unsigned alive) { wgmma_queue(alive).begin(); }, {});
 }
 
-void emulator_warpgroup_mma(void* d, WgmmaForm wgmma) {
-    join([](const Lane* lanes, unsigned alive) { wgmma_queue(alive).start(lanes, threadIdx.x / 32); }, {d, &wgmma, nullptr});
+void emulator_warpgroup_mma(void* d, const unsigned* a, WgmmaForm wgmma) {
+    join([](const Lane* lanes, unsigned alive) { wgmma_queue(alive).start(lanes, threadIdx.x / 32); }, {d, &wgmma, a});
 }
 
 void emulator_warpgroup_commit() {

@@ -56,7 +56,7 @@ class WgmmaQueue {
         wgmma.top = warp % 4 * 16;
         for (int i = 0; i < 32; ++i) {
             if (memcmp(lanes[i].first, &wgmma.form, sizeof wgmma.form)) emulator_fail("lanes give wgmma different descriptors");
-            wgmma.sums[i] = lanes[i].result;
+            wgmma.sums[i] = lanes[i].result, wgmma.a[i] = static_cast<const uint32_t*>(lanes[i].second);
         }
         read(wgmma, wgmma.operands);
     }
@@ -85,23 +85,33 @@ class WgmmaQueue {
         WgmmaForm form;
         int top;
         void* sums[32];
+        const uint32_t* a[32];  // Null if it is in shared memory.
         Operands operands;
     };
 
-    // "Matrix Descriptor Format" and "Shared Memory Matrix Layout" in the PTX manual, for K-major rows.
-    static void read_row(uint64_t descriptor, int row, uint32_t* words) {
+    // "Matrix Descriptor Format" and "Shared Memory Matrix Layout" in the PTX manual.
+    static void read_row(uint64_t descriptor, int row, void* to, int chunks = 2) {
         if (descriptor >> 62 != 1 || (descriptor >> 49 & 7)) emulator_fail("only the 128-byte swizzle is emulated");
         const size_t start = (descriptor & 0x3fff) * 16, stride = (descriptor >> 32 & 0x3fff) * 16;
-        for (int chunk = 0; chunk < 2; ++chunk) {
+        for (int chunk = 0; chunk < chunks; ++chunk) {
             const size_t plain = start + row / 8 * stride + row % 8 * 128 + chunk * 16;
             const size_t address = plain ^ (plain >> 7 & 7) << 4;
             if (address >= shared_capacity) emulator_fail("wgmma operand outside shared memory");
             if (!publications.is_published(address)) emulator_fail("wgmma reads a copy with no fence.proxy.async after it");
-            memcpy(words + 4 * chunk, shared_window + address, 16);
+            memcpy(static_cast<char*>(to) + 16 * chunk, shared_window + address, 16);
         }
     }
 
+    static void read_by_columns(const Wgmma& wgmma, Operands& operands) {
+        for (int i = 0; i < 128; ++i) operands.a[i / 16 + i % 2 * 8][i / 4 % 4 + i / 2 % 2 * 4] = wgmma.a[i / 4][i % 4];
+        uint16_t by_k[16][64], by_column[64][16];
+        for (int k = 0; k < 16; ++k) read_row(wgmma.form.b, k, by_k[k], 8);
+        for (int i = 0; i < 16 * 64; ++i) by_column[i / 16][i % 16] = by_k[i % 16][i / 16];
+        memcpy(operands.b, by_column, sizeof by_column);
+    }
+
     static void read(const Wgmma& wgmma, Operands& operands) {
+        if (wgmma.a[0]) return read_by_columns(wgmma, operands);
         for (int row = 0; row < 16; ++row) read_row(wgmma.form.a, wgmma.top + row, operands.a[row]);
         for (int row = 0; row < wgmma.form.columns; ++row) read_row(wgmma.form.b, row, operands.b[row]);
     }

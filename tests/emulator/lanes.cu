@@ -1,4 +1,4 @@
-// Each kernel but the last runs one wrapper on one warp, and writes four registers for each lane.
+// Each kernel but the last two runs one wrapper on one warp, and writes four registers for each lane.
 #include "warpgroup.cuh"
 
 template <class Config>
@@ -61,4 +61,26 @@ template <class Config> __global__ void warpgroup_lanes(typename Config::Total* 
     pin_registers(sums);
 #pragma unroll
     for (int i = 0; i < Config::columns / 2; ++i) out[threadIdx.x * Config::columns / 2 + i] = sums[i / 4][i % 4];
+}
+
+// The same with a in registers, and a row of b for each of 32 k.
+template <class Config> __global__ void by_columns_lanes(float* out, const u32* a, const uint4* b) {
+    unsigned char* b_rows = swizzled_shared();
+    for (int chunk = threadIdx.x; chunk < 32 * 8; chunk += 128) copy_async16(b_rows + 16 * chunk, b + chunk, true);
+    copy_async_commit();
+    copy_async_wait<0>();
+    publish_shared();
+    __syncthreads();
+    const Vector<u32, 4> parts[2] = {load_vector<4>(a + 8 * threadIdx.x), load_vector<4>(a + 8 * threadIdx.x + 4)};
+    float sums[8][4] = {};
+    pin_registers(sums);
+    warpgroup_begin();
+#pragma unroll
+    for (int part = 0; part < 2; ++part)
+        warpgroup_mma_by_columns<half>(sums, parts[part].values, matrix_descriptor(b_rows) + part * 128);
+    warpgroup_commit();
+    warpgroup_wait<0>();
+    pin_registers(sums);
+#pragma unroll
+    for (int i = 0; i < 32; ++i) out[threadIdx.x * 32 + i] = sums[i / 4][i % 4];
 }

@@ -32,7 +32,7 @@ WARPGROUP_FORMS = {
 HOPPER_SOURCES = {
     case: source("warpgroup_lanes", f"using T = {name}; using Total = {total}; enum {{ columns = {columns} }};", FILE)
     for case, (name, _, total, columns) in WARPGROUP_FORMS.items()
-}
+} | {"wgmma_by_columns": source("by_columns_lanes", "", FILE)}
 
 
 def sources_for(device):
@@ -51,6 +51,8 @@ def make_inputs(case):
     if case in WARPGROUP_FORMS:  # Rows of a and of b, as they lie in shared memory.
         _, dtype, _, columns = WARPGROUP_FORMS[case]
         return [np.concatenate([registers(dtype, 32) for _ in range(rows // 32)]) for rows in (64, columns)]
+    if case == "wgmma_by_columns":
+        return [np.concatenate([registers(np.float16, 8) for _ in range(4)]), registers(np.float16, 32)]
     if case.startswith("mma"):
         dtype = OPERANDS[case.removeprefix("mma_")]
         return [registers(dtype, 4), registers(dtype, 2), registers(np.float32, 4)]
@@ -67,6 +69,6 @@ def make_inputs(case):
 
 def run_lanes(device, case, inputs):
     if case in HOPPER_SOURCES:
-        sums = np.zeros((128, WARPGROUP_FORMS[case][-1] // 2), np.uint32)
+        sums = np.zeros((128, WARPGROUP_FORMS[case][-1] // 2 if case in WARPGROUP_FORMS else 32), np.uint32)
         return run(device, HOPPER_SOURCES[case], sums, *inputs, threads=128, shared=25 << 10)
     return run(device, SOURCES[case], np.zeros((32, 4), np.uint32), *inputs)

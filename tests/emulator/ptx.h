@@ -106,5 +106,11 @@ inline void warpgroup_mma(Accumulator (&d)[MmasN][4], u64 a, u64 b, u32 accumula
     static_assert(sizeof(T) <= 2 && __CUDA_ARCH__ == 900);
     using enum emulator::Operand;
     const auto floats = is_same<T, ::half> ? half : bfloat16, bytes = is_same<T, signed char> ? int8 : uint8;
-    emulator::emulator_warpgroup_mma(d, {a, b, 8 * MmasN, sizeof(T) == 2 ? floats : bytes, accumulates});
+    emulator::emulator_warpgroup_mma(d, nullptr, {a, b, 8 * MmasN, sizeof(T) == 2 ? floats : bytes, accumulates});
+}
+
+template <class T> inline void warpgroup_mma_by_columns(float (*d)[4], const u32 (&a)[4], u64 b) {
+    static_assert(sizeof(T) == 2 && __CUDA_ARCH__ == 900);
+    using enum emulator::Operand;
+    emulator::emulator_warpgroup_mma(d, a, {0, b, 64, is_same<T, ::half> ? half : bfloat16, true});
 }

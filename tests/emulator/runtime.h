@@ -52,7 +52,7 @@ void emulator_copy_bulk(void* shared, const void* global, unsigned bytes, void* 
 void emulator_sync_cluster(unsigned blocks);
 void emulator_send_to_block(unsigned rank, void* shared, const void* words, void* mbarrier);
 void emulator_warpgroup_begin();
-void emulator_warpgroup_mma(void* d, WgmmaForm wgmma);
+void emulator_warpgroup_mma(void* d, const unsigned* a, WgmmaForm wgmma);  // If a is in registers, b is N-major.
 void emulator_warpgroup_commit();
 void emulator_warpgroup_wait(int pending);
 }

@@ -65,23 +65,38 @@ def test_ldmatrix_follows_the_manual(cuda, case):
     np.testing.assert_array_equal(run_lanes(open_device(0), case, inputs).view(np.uint16).reshape(32, 4, 2), expected)
 
 
+def unswizzled(words, dtype):
+    row = np.arange(len(words))[:, None]
+    return words.reshape(-1, 8, 4)[row, np.arange(8) ^ row % 8].reshape(-1, 32).view(dtype).astype(np.float64)
+
+
+def held_by_threads(columns):
+    """Where a warpgroup's registers lie in a matrix of 64 rows: the sums, or a in 16 bits."""
+    thread, i = np.arange(128)[:, None], np.arange(columns // 2)
+    return thread // 32 * 16 + thread % 32 // 4 + (i & 2) * 4, i // 4 * 8 + thread % 4 * 2 + (i & 1)
+
+
 @pytest.mark.parametrize("case", WARPGROUP_FORMS)
 def test_wgmma_follows_the_manual(cuda, case):
     """The layouts are those of "Swizzling Modes" and "Matrix Fragments for wgmma.mma_async.m64nNk16"."""
     if open_device(0).capability != (9, 0):
         pytest.skip("needs compute capability 9.0")
     _, dtype, total, columns = WARPGROUP_FORMS[case]
-
-    def unswizzled(words, dtype):
-        row = np.arange(len(words))[:, None]
-        return words.reshape(-1, 8, 4)[row, np.arange(8) ^ row % 8].reshape(-1, 32).view(dtype).astype(np.float64)
-
     a, b = inputs = make_inputs(case)
     product = unswizzled(a, dtype) @ unswizzled(b, dtype if total == "float" else np.int8).T
-    thread, i = np.arange(128)[:, None], np.arange(columns // 2)
-    expected = product[thread // 32 * 16 + thread % 32 // 4 + (i & 2) * 4, i // 4 * 8 + thread % 4 * 2 + (i & 1)]
     found = run_lanes(open_device(0), case, inputs).view(np.float32 if total == "float" else np.int32)
-    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(found, product[held_by_threads(columns)])
+
+
+def test_wgmma_by_columns_follows_the_manual(cuda):
+    """b has the MN-major form of "Canonical Layouts"."""
+    if open_device(0).capability != (9, 0):
+        pytest.skip("needs compute capability 9.0")
+    a, b = inputs = make_inputs("wgmma_by_columns")
+    left = np.zeros((64, 32))
+    left[held_by_threads(32)] = a.view(np.float16)
+    found = run_lanes(open_device(0), "wgmma_by_columns", inputs).view(np.float32)
+    np.testing.assert_array_equal(found, (left @ unswizzled(b, np.float16))[held_by_threads(64)])
 
 
 def test_rounding_matches_numpy(cuda):

@@ -96,11 +96,11 @@ def _convolution(precision: str, filling: int) -> Trial:
     return Trial("convolution", "conv", precision, (128, 7, 9), nodes, {"w": (128, 128, 3, 3), "bias": (128,)}, filling)
 
 
-def _attention(precision: str) -> Trial:
+def _attention(title: str, precision: str, length: int) -> Trial:
     nodes = """
         q, k, v = Split<axis = 2, num_outputs = 3>(x)
         y = Attention<q_num_heads = 2, kv_num_heads = 2>(q, k, v, mask)"""
-    return Trial("attention", "attention", precision, (75, 384), nodes, {"mask": np.tri(75, k=9, dtype=bool)}, 1)
+    return Trial(title, "attention", precision, (length, 384), nodes, {"mask": np.tri(length, k=9, dtype=bool)}, 1)
 
 
 # A trial uses only its own family's kernels and those of the families before it, so the first to fail is at fault.
@@ -195,8 +195,9 @@ TRIALS = (
         {"w": (72, 136), "scale": (136,), "bias": (136,), "v": (136, 136)},
         48,
     ),
-    _attention("fp32"),
-    _attention("fp16"),
+    _attention("attention", "fp32", 75),
+    _attention("attention", "fp16", 75),
+    _attention("long attention", "fp16", 203),
     Trial(
         "LSTM",
         "recurrent",

@@ -2,7 +2,7 @@ import numpy as np
 from onnx import TensorProto
 
 from tests.cases.table import case
-from tests.emulator import TURING
+from tests.emulator import SMALL, TURING
 
 BOTH = ("fp32", "fp16")
 LOWEST = float(np.finfo(np.float32).min)
@@ -79,3 +79,25 @@ def boolean_mask(g):
 @case({"s": 37}, precisions=BOTH, gpu=TURING)
 def widest_heads_in_least_memory(g):
     return g.Attention(*(g.input(1, 1, "s", 256) for _ in range(3)))
+
+
+LONG = {"precisions": ("fp16",), "gpu": SMALL}
+
+
+@case({"n": 3, "q": 130, "s": 200}, {"n": 1, "q": 65, "s": 129}, {"n": 1, "q": 64, "s": 129}, **LONG)
+def long_with_padded_keys(g):
+    q, v = g.input("n", 2, "q", 64), g.input("n", 2, "s", 64)
+    k = g.Transpose(g.input("n", 2, "s", 64), perm=[0, 1, 3, 2])
+    bias = mask_as_bias(g, g.input("n", "s", dtype=np.int64, fill=padding_mask))
+    return g.MatMul(g.Softmax(g.Add(g.Mul(g.MatMul(q, k), 0.125), bias)), v)
+
+
+@case(precisions=("bf16",), gpu=SMALL)
+def long_and_causal_with_wide_heads(g):
+    q, k, v = g.input(1, 400, 2 * 72), g.input(1, 400, 72), g.input(1, 400, 128)
+    return g.Attention(q, k, v, q_num_heads=2, kv_num_heads=1, is_causal=1)
+
+
+@case(**LONG)
+def long_with_a_mask_for_each_query(g):
+    return g.Attention(g.input(1, 1, 70, 40), *(g.input(1, 1, 650, 40) for _ in range(2)), g.input(70, 650, dtype=bool))
