@@ -57,20 +57,20 @@ def attention(site: Site) -> list[Launch]:
         return (warps * _QUERIES_PER_WARP + keys) * key_row + keys * value_row
 
     warps, keys = next(shape for shape in _TILES if shared_bytes(*shape) <= min(site.target.max_shared_bytes, 96 << 10))
-    config: dict[str, ConfigValue] = dict(
-        T=q.dtype,
-        Mask=BOOL if mask is None else mask.dtype,
-        has_mask=mask is not None,
-        mask_has_one_row=mask is not None and mask.strides[2] == 0,
-        mask_is_dense=mask is not None and mask.strides[3] == 1,
-        masked_score_bits=int(np.float32(site.attribute("masked_score", -np.inf)).view(np.int32)),
-        keeps_nan_rows=site.attribute("nan_rows") == "kept",
-        zeroes_nan_rows=site.attribute("nan_rows") == "zeroed",
-        is_causal=bool(site.attribute("is_causal")),
-        scale=float(site.attribute("scale", qk_head_dim**-0.5)),
-        qk_head_dim=qk_head_dim,
-        v_head_dim=v_head_dim,
-    )
+    config: dict[str, ConfigValue] = {
+        "T": q.dtype,
+        "Mask": BOOL if mask is None else mask.dtype,
+        "has_mask": mask is not None,
+        "mask_has_one_row": mask is not None and mask.strides[2] == 0,
+        "mask_is_dense": mask is not None and mask.strides[3] == 1,
+        "masked_score_bits": int(np.float32(site.attribute("masked_score", -np.inf)).view(np.int32)),
+        "keeps_nan_rows": site.attribute("nan_rows") == "kept",
+        "zeroes_nan_rows": site.attribute("nan_rows") == "zeroed",
+        "is_causal": bool(site.attribute("is_causal")),
+        "scale": float(site.attribute("scale", qk_head_dim**-0.5)),
+        "qk_head_dim": qk_head_dim,
+        "v_head_dim": v_head_dim,
+    }
     source = kernel(
         "attention/attention.cu",
         "attention",

@@ -28,7 +28,7 @@ def resnet50(g):
 def test_one_kernel_for_each_layer_and_one_change_of_layout(precision, tmp_path):
     plan = plan_for_h100(Case("resnet50", resnet50, ()).save(tmp_path)[0], precision)
     (segment,) = plan.steps
-    # 53 convolutions less 4 shortcuts, two poolings and the classifier. Only the stem for 16 bits reads the input as it lies.
+    # 53 convolutions less 4 shortcuts, two poolings and the classifier. Only the 16-bit stem converts its input.
     assert sum(not launch.is_alternative for launch in segment.launches) == 52 + (precision == "fp32")
     assert layout_changes(plan) == ["input"]
     for shape in ((1, 3, 224, 224), (32, 3, 224, 224), (3, 3, 97, 611)):
