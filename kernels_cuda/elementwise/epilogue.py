@@ -121,8 +121,9 @@ def make_epilogue(
     sizes: dict[Dim, str] = {}
 
     def size(dim: Dim) -> str:
-        is_literal = isinstance(dim, int) and (dim <= 1 or not any_width)
-        return literal(dim) if is_literal else sizes.setdefault(dim, f"size{len(sizes)}")
+        if isinstance(dim, int) and (dim <= 1 or not any_width):
+            return literal(dim)
+        return sizes.setdefault(dim, f"size{len(sizes)}")
 
     def divisor(dim: Dim) -> str:
         return literal(dim) if isinstance(dim, int) else size(dim)
