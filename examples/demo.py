@@ -20,7 +20,7 @@ def main(lines: list[str]) -> int:
     if unknown := sorted(set("".join(lines)) - set(ALPHABET)):
         print(f"The recogniser does not know {unknown}. It reads only these: {ALPHABET}", file=sys.stderr)
         return 2
-    model = gpurt.load(MODEL_PATH)
+    model = gpurt.load(MODEL_PATH, precision="fp16")  # On a GPU's tensor cores. The CPU keeps float32.
     print(f"{'width':>5}  {'device':<6}  {'time':>10}  text")
     for line in lines:
         image = render(line)[None, None]

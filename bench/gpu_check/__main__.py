@@ -14,7 +14,7 @@ from bench.gpu_check.report import Report
 from bench.gpu_check.workers import Options, Worker
 from gpurt.support import environment
 
-_CHECKS = ("tiny", "lanes", "table", "models")
+_CHECKS = ("tiny", "lanes", "demo", "table", "models")
 # The benchmark's stages, the most important first, each with its limit in seconds.
 _TIMED = {"headline": 60, "gemm": 40, "sizes": 50, "start": 70, "fp32": 40, "untuned": 60}
 _TINY_SECONDS, _TABLE_SECONDS, _SET_UP_SECONDS = 60, 170, 210
@@ -38,6 +38,7 @@ def _jobs(stages: set[str], folder: Path, table_seconds: float) -> list[tuple]:
     single = {
         "gemm": ("gemm:products",),
         "lanes": ("commands:lanes", folder / "lanes.npz"),
+        "demo": ("commands:demo",),
         "table": ("commands:table", folder / "table.txt", table_seconds),
     }
     return jobs + [job for stage, job in single.items() if stage in stages]

@@ -1,4 +1,4 @@
-"""The stages that are other programs: the lane recordings and the kernel table."""
+"""The stages that are other programs: the lane recordings, the demo and the kernel table."""
 
 import os
 import re
@@ -13,12 +13,20 @@ from bench.gpu_check.workers import Link
 _ROOT = Path(__file__).resolve().parents[2]
 _TABLE = ["tests/test_cases.py::test_cuda", "--gpu=real", "-n", "8"]
 _SUMMING_UP_SECONDS = 8
+_LINES = ("Total: $1,284.50", "Every line has its own width")
 
 
 def lanes(link: Link, path: Path) -> None:
     command = [sys.executable, "-m", "tests.emulator.record_lanes", str(path)]
     result = subprocess.run(command, cwd=_ROOT, capture_output=True, text=True)
     link.note("lanes", result.stderr[-1500:] if result.returncode else result.stdout, result.returncode != 0)
+
+
+def demo(link: Link) -> None:
+    command = [sys.executable, "examples/demo.py", *_LINES]
+    result = subprocess.run(command, cwd=_ROOT, capture_output=True, text=True)
+    is_right = re.findall(r"cuda:\d+ .* ms  (.*)", result.stdout) == list(_LINES) and not result.stderr
+    link.note("demo", result.stdout + result.stderr[-1500:], not is_right)
 
 
 def table(link: Link, log: Path, seconds: float) -> None:
