@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import gpurt
 from bench.ocr import SHAPES, pages
+from gpurt.runtime.loaded import kernels_of, make_binders
 from tests import planning
 from tests.comparison import assert_matches, cosine, reference_session
 from tests.planning import layout_changes, plan_for_h100
@@ -60,6 +61,8 @@ def test_stays_on_the_gpu_in_little_memory(kind, precision, ocr_model):
         assert memory.arena_bytes <= 1.2 * memory.live_bytes
     if kind == "det":
         assert layout_changes(plan) == ["input", "output"]
+    if kind == "rec":  # Each is compiled in a cold load.
+        assert len(kernels_of(make_binders(plan, {}))) <= 40
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
