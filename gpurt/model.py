@@ -18,6 +18,7 @@ from gpurt.device.choosing import find_device
 from gpurt.frontends import Imported, locate, read_bytes, read_proto
 from gpurt.graph.quantization import count_gemms
 from gpurt.kernels_cuda.launch.site import Target
+from gpurt.passes.precision.lower_precision import describe_kept
 from gpurt.runtime.executors import GpuExecutor
 from gpurt.runtime.inputs import host_array, require_device_type
 from gpurt.runtime.loans import Loans
@@ -162,6 +163,7 @@ class Model:
         if (gpu := self._settings.gpu_to_check) is not None and self._plan is not None:
             possible = Target.of(gpu, self.precision).fast_paths
             lines += self_check.verdict_on(gpu).describe(possible, self._plan.fast_paths)
+        lines += describe_kept(self._lowered.graph) if self._lowered is not None else ()
         lines += [f"Input {spec}" for spec in self._inputs] + [f"Output {spec}" for spec in self._outputs]
         return "\n".join([*lines, "", *self._executor.describe()])
 

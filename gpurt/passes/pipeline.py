@@ -107,7 +107,7 @@ PASSES = (
         lower_precision,
         GPU,
         lambda goal: goal.half_type is not None,
-        lambda goal: (goal.half_type, goal.fp32_ops, goal.fp32_layers),
+        lambda goal: (goal.half_type, goal.fp32_ops, goal.fp32_layers, not _for_tensorrt(goal)),
     ),
     Pass(shrink_masks, KERNELS, fusing),
     Pass(extend_concatenations, KERNELS, fusing),  # After the casts, so that no part is rounded on its way.

@@ -64,7 +64,7 @@ def einsum(site: Site) -> list[Launch]:
     b = _grouped(site, site.input(1), right, [*batch, n, k], sizes)
 
     stored = shared + m + n
-    result = Tensor.new(a.dtype, [sizes[label] for label in stored])
+    result = Tensor.new(site.output_dtype(), [sizes[label] for label in stored])
     site.set_output(result.transposed([stored.index(label) for label in output]))
     out = site.reshaped(result, (*a.shape[:-1], b.shape[-2]))
     return multiply(site, a, b, make_epilogue(Formula(), out, range(out.rank)), out.shape[:-2])

@@ -19,7 +19,7 @@ class ExporterFailed(Exception):
     pass
 
 
-class _Positional(torch.nn.Module):
+class Positional(torch.nn.Module):
     def __init__(self, model, forward, names):
         super().__init__()
         self.model, self.call, self.names = model, forward, names
@@ -40,12 +40,12 @@ def exported(name, exporter, miniature=False):
     failure, partial = path.with_suffix(".failure"), path.with_suffix(".partial")
     if not path.exists() and not failure.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
-        module = _Positional(network.build(miniature), network.forward, list(inputs)).eval()
+        module = Positional(network.build(miniature), network.forward, list(inputs)).eval()
         example = tuple(torch.from_numpy(array) for array, _ in inputs.values())
         with torch.no_grad():
             module(*example)  # A fault of ours, or of a download, must not pass for the exporter's.
             try:
-                _export(module, example, {key: axes for key, (_, axes) in inputs.items()}, exporter, partial)
+                export(module, example, {key: axes for key, (_, axes) in inputs.items()}, exporter, partial)
             except Exception as error:
                 cause = error.__cause__ or error
                 failure.write_text(f"{type(cause).__name__}: {str(cause)[:300]}")
@@ -56,7 +56,7 @@ def exported(name, exporter, miniature=False):
     return path
 
 
-def _export(module, example, open_axes, exporter, path):
+def export(module, example, open_axes, exporter, path):
     if exporter == "dynamo":
         shapes = (tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in open_axes.values()),)
         options = {"dynamo": True, "dynamic_shapes": shapes, "external_data": False, "verbose": False}

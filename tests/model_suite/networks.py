@@ -14,7 +14,8 @@ _SOURCE = {0: "batch", 1: "source"}
 
 @dataclass(frozen=True)
 class Network:
-    repository: str
+    repository: str | None
+    """None for a miniature that names its `model_type`, and takes that type's defaults."""
     architecture: str
     miniature: dict
     """What makes the published configuration small."""
@@ -26,7 +27,7 @@ class Network:
     miniature_sizes: tuple
 
     def configuration(self, miniature):
-        settings = transformers.AutoConfig.from_pretrained(self.repository).to_dict()
+        settings = transformers.AutoConfig.from_pretrained(self.repository).to_dict() if self.repository else {}
         return transformers.AutoConfig.for_model(**settings | (self.miniature if miniature else {}))
 
     def build(self, miniature):
@@ -59,6 +60,10 @@ def _mask(batch, length):
     mask = np.ones((batch, length), np.int64)
     mask[-1, length - length // 3 :] = 0
     return mask
+
+
+def token_inputs(config, *shape):
+    return {"input_ids": (_tokens(config, *shape), _SEQUENCE), "attention_mask": (_mask(*shape), _SEQUENCE)}
 
 
 def _gpt2_inputs(config, batch, length, past):
@@ -165,10 +170,7 @@ NETWORKS = {
     "t5_encoder": Network(
         *_T5,
         lambda model, **inputs: (model.get_encoder()(**inputs).last_hidden_state,),
-        lambda config, *shape: {
-            "input_ids": (_tokens(config, *shape), _SEQUENCE),
-            "attention_mask": (_mask(*shape), _SEQUENCE),
-        },
+        token_inputs,
         ((2, 9), (1, 150)),
         ((2, 9), (1, 37)),
     ),

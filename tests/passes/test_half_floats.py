@@ -59,4 +59,4 @@ def test_a_product_is_lowered_only_if_its_finite_weights_fit(weights, fits):
     g = Builder()
     model = g.model(g.MatMul(g.input("n", 1), np.array([weights], np.float32)))
     (product,) = (node for node in optimized(model, H100, "fp16") if node.op_type == "MatMul")
-    assert facts(product.outputs[0]).dtype == (np.float16 if fits else np.float32)
+    assert facts(product.inputs[1]).dtype == (np.float16 if fits else np.float32)

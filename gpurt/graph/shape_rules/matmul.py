@@ -1,9 +1,17 @@
 """GEMMs, Einsum, attention and recurrent cells."""
 
+import numpy as np
+import onnx_ir as ir
+
 from gpurt.graph.dims import Dim, equal, product
 from gpurt.graph.facts import Facts, Operation, UnknownError
 from gpurt.graph.geometry.einsum import einsum_labels
 from gpurt.graph.shape_rules.registry import agreed, broadcast_shapes, require_broadcast, require_shape, result, rule
+
+
+def _result_type(operation: Operation) -> np.dtype | None:
+    code = operation.attribute("output_dtype")
+    return ir.DataType(code).numpy() if code else None
 
 
 @rule("MatMul")
@@ -11,7 +19,7 @@ def matmul(operation: Operation) -> Facts:
     a, b = operation.shape(0), operation.shape(1)
     agreed(operation, [a[-1], b[-2:][0]], "as many columns on the left as rows on the right")
     batch = broadcast_shapes(operation, [a[:-2], b[:-2]])
-    return result(operation, [*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ())])
+    return result(operation, [*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ())], _result_type(operation))
 
 
 @rule("Gemm")
@@ -34,7 +42,7 @@ def einsum(operation: Operation) -> Facts:
         for label, size in zip(labels, operation.shape(index), strict=True):
             found.setdefault(label, []).append((size,))
     sizes = {label: broadcast_shapes(operation, each)[0] for label, each in found.items()}
-    return result(operation, [sizes[label] for label in output])
+    return result(operation, [sizes[label] for label in output], _result_type(operation))
 
 
 @rule("Attention")

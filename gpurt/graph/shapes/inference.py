@@ -154,7 +154,8 @@ def _infer_with_onnx(node: ir.Node) -> None:
         dtype = ir.DataType(tensor.elem_type).numpy() if tensor.elem_type else None
         sizes: Sequence[Dim | None] | None = None
         if tensor.HasField("shape"):
-            sizes = [size.dim_value if size.HasField("dim_value") else None for size in tensor.shape.dim]
+            # Some of ONNX's rules read an open size as 0.
+            sizes = [size.dim_value or None for size in tensor.shape.dim]
         elif index == 0 and node.domain == "":
             sizes = implied_sizes(Operation(node))
         declare(value, Facts(dtype), None if dtype is None else sizes)

@@ -1,10 +1,11 @@
 """MatMul, which the other ops with a matrix multiplication call."""
 
 import math
+from typing import Literal
 
 import numpy as np
 
-from ..dtypes import widened
+from ..dtypes import widen, widened
 from ..registry import op
 
 
@@ -15,6 +16,11 @@ def _for_blas(x: np.ndarray) -> np.ndarray:
 
 
 @op("MatMul")
+def matmul_into(a: np.ndarray, b: np.ndarray, *, output_dtype: Literal[0, 1] = 0) -> np.ndarray:
+    """`output_dtype` is gpurt's own attribute. It leaves the float32 sums of 16-bit operands as they are."""
+    return matmul(widen(a), widen(b)) if output_dtype else matmul(a, b)
+
+
 @widened
 def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:

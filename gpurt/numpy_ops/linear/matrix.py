@@ -1,8 +1,10 @@
 """GEMM, Einstein sums and determinants."""
 
+from typing import Literal
+
 import numpy as np
 
-from ..dtypes import widened
+from ..dtypes import widen, widened
 from ..registry import op
 from .matmul import matmul
 
@@ -30,11 +32,11 @@ def gemm(
 
 
 @op("Einsum")
-@widened
-def einsum(first: np.ndarray, *others: np.ndarray, equation: str) -> np.ndarray:
+def einsum(first: np.ndarray, *others: np.ndarray, equation: str, output_dtype: Literal[0, 1] = 0) -> np.ndarray:
+    """`output_dtype` is as for MatMul."""
     # Only the optimised form uses BLAS.
-    result = np.einsum(equation.replace(" ", ""), first, *others, optimize=bool(others))
-    return result.astype(first.dtype, copy=False)
+    result = np.einsum(equation.replace(" ", ""), *map(widen, (first, *others)), optimize=bool(others))
+    return result if output_dtype else result.astype(first.dtype, copy=False)
 
 
 @op("Det")

@@ -7,7 +7,7 @@ from gpurt.graph.edit import apply, insert, only_user, producer, readers, redire
 from gpurt.graph.facts import INEXACT, Operation, constant, facts
 from gpurt.graph.shapes.inference import has_exact_shapes
 from gpurt.numpy_ops import ELEMENTWISE
-from gpurt.passes.precision.lower_precision import DEQUANTIZED, NEEDS_FLOAT32
+from gpurt.passes.precision.layers import DEQUANTIZED, NEEDS_FLOAT32
 
 
 def fuse_across_views(graph: ir.Graph) -> None:

@@ -12,7 +12,7 @@ from gpurt.graph.facts import BYTES, FLOAT32, FLOATS, INEXACT, Operation, consta
 from gpurt.graph.quantization import INTEGER_GEMMS, VIEWS, dequantizer, to_signed_bytes
 from gpurt.graph.shapes.inference import has_exact_shapes
 from gpurt.numpy_ops import ELEMENTWISE
-from gpurt.passes.precision.lower_precision import DEQUANTIZED
+from gpurt.passes.precision.layers import DEQUANTIZED
 from gpurt.passes.simplify.fold_constants import UNFOLDED, fold_constants
 
 _MOST_TERMS = 2**16  # Beyond it, a sum of products of bytes may not fit 32 bits.

@@ -6,7 +6,7 @@ import onnx_ir as ir
 from gpurt.graph.edit import apply, replace, walk
 from gpurt.graph.facts import BYTES, FLOAT32, Operation, facts
 from gpurt.graph.shapes.inference import has_exact_shapes
-from gpurt.passes.precision.lower_precision import NEEDS_FLOAT32
+from gpurt.passes.precision.layers import NEEDS_FLOAT32
 
 
 def spell_integer_ops(graph: ir.Graph) -> None:
