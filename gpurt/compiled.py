@@ -21,7 +21,8 @@ from gpurt.graph.shapes.declared import DeclaredSizes
 from gpurt.graph.shapes.inference import OPSET
 from gpurt.kernels_cuda.launch.site import Storage
 from gpurt.model import Model
-from gpurt.runtime.transfers import device_of, to_numpy
+from gpurt.runtime.inputs import host_view
+from gpurt.runtime.transfers import device_of
 from gpurt.support.errors import Error
 from gpurt.tracing import Trace, Traced
 from gpurt.tracing.arguments import is_array, put_together, take_apart
@@ -100,14 +101,14 @@ class Compiled:
 
     def _find(self, outline: Hashable, arrays: dict[str, Any]) -> tuple[_Program, Model]:
         gpu, views = None, []
-        for array in arrays.values():
+        for name, array in arrays.items():
             if type(array) is not np.ndarray and is_device_array(array):
                 gpu = gpu or device_of(array)
                 if not gpu.arrays.owns(array):
                     with gpu.activate():
                         array = gpu.arrays.borrow(array)
             else:
-                array = to_numpy(array)
+                array = host_view(array, name)
             views.append(array)
         shapes = [each.shape for each in views]
         key = (outline, gpu, [(each.dtype.newbyteorder("="), each.ndim) for each in views])

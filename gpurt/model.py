@@ -20,10 +20,11 @@ from gpurt.graph.quantization import count_gemms
 from gpurt.kernels_cuda.launch.site import Target
 from gpurt.passes.precision.lower_precision import describe_kept
 from gpurt.runtime.executors import GpuExecutor
-from gpurt.runtime.inputs import host_array, require_device_type
+from gpurt.runtime.inputs import host_array, may_round_integers, require_device_type
 from gpurt.runtime.loans import Loans
 from gpurt.runtime.pipelining import Finish, pipelined
 from gpurt.runtime.staging import can_stage
+from gpurt.runtime.transfers import to_numpy
 from gpurt.support.calibration_table import Calibration
 from gpurt.support.errors import Error
 from gpurt.support.specs import Spec
@@ -75,6 +76,13 @@ def _source(given: str | os.PathLike[str] | bytes | onnx.ModelProto) -> ModelFil
     if isinstance(given, bytes | bytearray | memoryview):
         return read_bytes(bytes(given))
     return read_proto(given) if isinstance(given, onnx.ModelProto) else ModelFiles(locate(given))
+
+
+def _device_type(spec: Spec, array: Any) -> np.dtype:
+    dtype = require_device_type(spec, array.dtype)
+    if may_round_integers(array.dtype, dtype):  # Only the values can tell, so this rare call waits for them.
+        host_array(spec, to_numpy(array))
+    return dtype
 
 
 def _bare(outputs: Sequence[Any]) -> Any:
@@ -218,7 +226,7 @@ class Model:
         with self._gpu.activate():
             borrowed = [arrays.borrow(value) if flag else value for value, flag in zip(values, on_device, strict=True)]
             dense = [
-                arrays.dense(value, require_device_type(spec, value.dtype)) if flag else host_array(spec, value)
+                arrays.dense(value, _device_type(spec, value)) if flag else host_array(spec, value)
                 for spec, value, flag in zip(self._inputs, borrowed, on_device, strict=True)
             ]
             try:

@@ -2,11 +2,12 @@
 
 import hashlib
 import logging
+import os
 from contextlib import suppress
 from pathlib import Path
 
 from gpurt.device.cache import DiskCache
-from gpurt.support.files import write_atomically
+from gpurt.support.files import sweep_drafts, write_atomically
 
 
 class UserCache(DiskCache):
@@ -27,7 +28,7 @@ class EngineFolder:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder = Path(os.path.expanduser(folder))
 
     def path(self, key: str, content: bytes) -> Path:
         return self._folder / f"{key}-{hashlib.sha256(content).hexdigest()[:16]}.engine"
@@ -48,6 +49,7 @@ class EngineFolder:
 
     def write(self, key: str, content: bytes) -> None:
         try:
+            sweep_drafts(self._folder)
             write_atomically(self.path(key, content), content)
         except OSError as error:
             logging.getLogger("gpurt").warning("An engine could not be saved, so it will be built again: %s", error)

@@ -1,6 +1,7 @@
 """Paddle's shape-range file: protobuf text with the least, largest and commonest size of each tensor's axes."""
 
 import functools
+import json
 import os
 import threading
 from collections import Counter
@@ -36,7 +37,10 @@ def _message_class() -> Any:
 def read_ranges(path: str | os.PathLike[str]) -> dict[str, Profile]:
     """Every tensor in the file. One that Paddle wrote has inner tensors too, of which gpurt has no need."""
     try:
-        message = text_format.Parse(Path(path).read_text(encoding="utf-8"), _message_class()())
+        content = Path(os.path.expanduser(path)).read_bytes()
+        message = text_format.Parse(content.decode(json.detect_encoding(content)), _message_class()())
+        if not message.shape_range_info:
+            raise ValueError("it is empty of ranges")
         return {each.name: Profile(each.min_shape, each.opt_shape, each.max_shape) for each in message.shape_range_info}
     except (OSError, ValueError, text_format.ParseError, Error) as error:
         raise Error(
@@ -49,7 +53,8 @@ class RangeRecorder:
     """Counts the sizes that inputs come in. Any number of threads may use it."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = Path(path).absolute()  # It is written at exit, when the working folder may be another.
+        # It is written at exit, when the working folder may be another.
+        self._path = Path(os.path.expanduser(path)).absolute()
         self._counts: dict[str, list[Counter[int]]] = {}
         self._lock = threading.Lock()
 
@@ -75,7 +80,7 @@ class RangeRecorder:
                 )
             try:
                 if self._counts:
-                    write_atomically(self._path, text_format.MessageToString(message).encode())
+                    write_atomically(Path(os.path.realpath(self._path)), text_format.MessageToString(message).encode())
             except OSError as error:
                 raise Error(
                     f"The shape-range file {str(self._path)!r} cannot be written: {error}. Choose another path."

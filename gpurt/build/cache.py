@@ -7,10 +7,8 @@ has the content of those too, so models that differ only in their weights each k
 import json
 import logging
 import os
-import shutil
 import stat
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
@@ -23,13 +21,13 @@ from gpurt.build.stages import Lowered, ModelFiles, Planned, Stored
 from gpurt.device import compiler
 from gpurt.device.cache import DiskCache
 from gpurt.frontends.formats import FileState, Format, detect, file_state, map_file, noting_files
+from gpurt.frontends.naming import match_name, parameter_names
 from gpurt.support import environment
-from gpurt.support.files import replacing
+from gpurt.support.files import replacing, sweep_drafts
 from gpurt.trt import TensorRtOptions
 
 LEAST_BYTES = 256 << 10  # A smaller model is quick anyway.
 MOST_BYTES = 4 << 30
-_DRAFT_SECONDS = 24 * 3600  # An older draft was left by a process that died.
 _WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH
 
 
@@ -39,6 +37,7 @@ class PlanCache:
     def __init__(self, files: ModelFiles) -> None:
         self._cache = DiskCache.for_user("graphs", MOST_BYTES)
         self._program, self._folder = files.program.absolute(), files.program.absolute().parent
+        self._has_named_parameters = bool(files.parameters)
         self._read: dict[Path, FileState] = {}
         self._digests: dict[Path, tuple[FileState, str]] = {}
         self._model_key = ""
@@ -48,9 +47,8 @@ class PlanCache:
                 raise _NotCachedError("GPURT_GRAPH_CACHE is 0")
             if (code := code_digest()) is None:
                 raise _NotCachedError("gpurt's files have changed since it was imported")
-            # Paddle's parameters are found by name, so a new file may take the place of the one that was read.
             is_onnx = self._program.is_file() and detect(map_file(files.program)) is Format.ONNX
-            rivals = [] if is_onnx else sorted(name for name in os.listdir(self._folder) if "param" in name.lower())
+            rivals = [] if is_onnx or files.parameters else _rivals(self._program)
             parameters = files.parameters and str(Path(files.parameters).absolute())
             model = [files.program.name, self._digest(self._program), parameters, rivals]
             self._model_key = json.dumps([code, model, sorted(custom_ops.op_types())])
@@ -109,7 +107,9 @@ class PlanCache:
         return spelt_out([self._model_key, files, options, target, target and compiler.version()])
 
     def _name_of(self, path: Path) -> str:
-        return str(path.relative_to(self._folder) if path.is_relative_to(self._folder) else path)
+        """A copy of the program reads the files beside it, but parameters that were named stay where they are."""
+        goes_with_program = path.is_relative_to(self._folder) and not self._has_named_parameters
+        return str(path.relative_to(self._folder) if goes_with_program else path)
 
     def _digest(self, path: Path) -> str:
         if path not in self._digests:
@@ -129,6 +129,12 @@ class _NotCachedError(Exception):
     pass
 
 
+def _rivals(program: Path) -> list[str]:
+    """The names that decide which files are a Paddle program's parameters. With no usual one, any may."""
+    present = os.listdir(program.parent)
+    return [found for name in parameter_names(program) if (found := match_name(name, present))] or sorted(present)
+
+
 def _is_trusted(status: os.stat_result) -> bool:
     """A plan says what to launch and where to write, so only this user or root may have made it."""
     return sys.platform == "win32" or (status.st_uid in (0, os.geteuid()) and not status.st_mode & _WRITABLE_BY_OTHERS)
@@ -136,10 +142,7 @@ def _is_trusted(status: os.stat_result) -> bool:
 
 def _write(path: Path, entry: object) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    for left in path.parent.glob(".gpurt-*"):
-        with suppress(OSError):
-            if time.time() - left.stat().st_mtime > _DRAFT_SECONDS:
-                shutil.rmtree(left)
+    sweep_drafts(path.parent)
     path.unlink(missing_ok=True)  # Or the new file would get its permissions.
     with replacing(path) as draft:
         with draft.open("wb") as file:

@@ -4,7 +4,7 @@ import os
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -43,13 +43,13 @@ class SampleFiles:
     """Files are found at once, and read one at a time."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        self._files = [file for path in paths for file in _files_at(path)]
+        self.files = [file for path in paths for file in _files_at(path)]
 
     def __len__(self) -> int:
-        return len(self._files)
+        return len(self.files)
 
     def __iter__(self) -> Iterator[Any]:
-        return map(_read_sample, self._files)
+        return map(_read_sample, self.files)
 
 
 def _files_at(path: Path) -> list[Path]:
@@ -76,6 +76,28 @@ def check_destination(path: Path) -> None:
         raise Error(f"Expected a file for --output, but {path} is a folder. Give a name such as {path / 'out.npz'}.")
     if not os.path.isdir(path.parent):
         raise Error(f"Cannot write {path}: there is no folder {path.parent}. Create it, or choose another path.")
+
+
+def protect_inputs(
+    destinations: Iterable[Path | None], source: str, others: Iterable[Path | None], inputs: Sequence[str] | None = None
+) -> None:
+    """Refuses to write over a file that the command reads, by any of its names. `inputs` is what --input gave."""
+    existing = [path for path in destinations if path is not None and os.path.isfile(path)]
+    if not existing:
+        return
+    # They import ONNX, which --help should not pay for.
+    from gpurt.frontends import locate
+    from gpurt.frontends.formats import is_parameters, map_file
+    from gpurt.frontends.weight_files import weight_files
+
+    program = locate(source)
+    arrays = map(os.path.expanduser, assignments("--input", "NAME=FILE.npy", inputs).values())
+    read = [program, *(program.parent / name for name in weight_files(program, source)), *others, *arrays]
+    for path in existing:
+        is_read = any(each is not None and os.path.exists(each) and path.samefile(each) for each in read)
+        # A Paddle program also finds its parameters by their content.
+        if is_read or (path.parent.samefile(program.parent) and is_parameters(map_file(path))):
+            raise Error(f"Writing {path} would destroy a file that this command reads. Choose another path.")
 
 
 def write_outputs(path: Path, outputs: Mapping[str, Any]) -> None:

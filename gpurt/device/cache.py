@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from ..support import environment
-from ..support.files import write_atomically
+from ..support.files import sweep_drafts, write_atomically
 
 _DIGEST_BYTES = 32
 _SUFFIX = ".gpurt"  # Trimming deletes no file without it, whatever else the folder holds.
@@ -36,7 +36,7 @@ class DiskCache:
     def for_user(cls, name: str, max_bytes: int | None = None) -> "DiskCache":
         """Under GPURT_CACHE_DIR, or else the user's cache folder."""
         folder = _chosen_folder.get() or environment.cache_folder()
-        return cls(Path(folder, name) if folder else None, max_bytes)
+        return cls(Path(os.path.expanduser(folder), name) if folder else None, max_bytes)
 
     def path(self, key: str) -> Path | None:
         """For an entry too large to pass as bytes. Its owner checks it, and replaces it whole."""
@@ -66,16 +66,16 @@ class DiskCache:
             self._grown = True
 
     def trim(self, *, has_grown: bool = False) -> None:
-        """After writes, drops the entries that were used longest ago until the rest fit."""
+        """After writes, drops the entries that were used longest ago until the rest fit beside the drafts."""
         if self._folder is None or not (self._grown or has_grown):
             return
-        entries = []
+        entries, total = [], 0
         with suppress(OSError):
+            total = sweep_drafts(self._folder)
             for path in self._folder.glob(f"*{_SUFFIX}"):
                 with suppress(OSError):  # Another process may be trimming too.
                     status = path.stat()
                     entries.append((status.st_mtime_ns, status.st_size, path))
-        total = 0
         for _, size, path in sorted(entries, reverse=True):
             total += size
             if total > self._max_bytes:

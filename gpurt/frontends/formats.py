@@ -72,6 +72,12 @@ def noting_files(states: dict[Path, FileState]) -> Iterator[None]:
         _noted.reset(token)
 
 
+def note_file(path: Path) -> None:
+    """For another name of a file that is mapped already. It may lead elsewhere next time."""
+    if (states := _noted.get()) is not None and path not in states:
+        states[path] = file_state(path)
+
+
 @contextmanager
 def accessing(path: Path) -> Iterator[None]:
     """Reports a failure of the file system as an `Error` about the path."""
@@ -84,8 +90,7 @@ def accessing(path: Path) -> Iterator[None]:
 def map_file(path: Path) -> memoryview:
     """The file's bytes, read only as they are touched."""
     with accessing(path):
-        if (states := _noted.get()) is not None:
-            states.setdefault(path, file_state(path))
+        note_file(path)
         with path.open("rb") as file:
             if path.stat().st_size == 0:
                 return memoryview(b"")

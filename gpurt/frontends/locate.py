@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from gpurt.frontends import hub
-from gpurt.frontends.formats import EXPECTED, accessing, detect, map_file, reject_foreign
+from gpurt.frontends.formats import EXPECTED, accessing, detect, identify, map_file, reject_foreign
 from gpurt.frontends.naming import MODEL_SUFFIXES, choose_model, is_model_name, listing, suffix_of
 from gpurt.support.errors import Error
 
@@ -69,7 +69,10 @@ def _find_in_folder(folder: Path) -> Path:
 
 def _reject_foreign_files(files: Iterable[Path]) -> None:
     for file in filter(Path.is_file, files):
-        if content := map_file(file):
+        content = map_file(file)
+        if suffix_of(file) == ".json" and file.with_suffix(".pdiparams").exists():
+            identify(content, str(file))
+        elif content or is_model_name(file.name):
             reject_foreign(content, str(file), "a model")
 
 

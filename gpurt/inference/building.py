@@ -76,7 +76,7 @@ def build_model(choices: Choices) -> tuple[Model, TableRecorder | None]:
 
 def _files(choices: Choices) -> ModelFiles:
     if choices.prog_file and choices.params_file:
-        return ModelFiles(Path(choices.prog_file), choices.params_file)
+        return ModelFiles(Path(os.path.expanduser(choices.prog_file)), os.path.expanduser(choices.params_file))
     if not (choices.prog_file or choices.model_dir):
         raise Error("The Config names no model. Give its folder or files to Config(...), or call set_model.")
     return ModelFiles(locate(choices.prog_file or choices.model_dir))
@@ -94,7 +94,7 @@ def _profile(choices: Choices, graph: ir.Graph) -> dict[str, Profile]:
     inputs = {value.name for value in graph.inputs}
     inner = {value.name for node in graph.all_nodes() for value in node.outputs} - inputs
     profile = {}
-    if choices.uses_tuned_shapes and os.path.exists(choices.shape_range_path):
+    if choices.uses_tuned_shapes and os.path.exists(os.path.expanduser(choices.shape_range_path)):
         stored = shape_ranges.read_ranges(choices.shape_range_path)
         profile = {name: each for name, each in stored.items() if name in inputs}
     return profile | {name: each for name, each in choices.profile.items() if name not in inner}

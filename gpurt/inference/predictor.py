@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from gpurt.inference.building import build_model
 from gpurt.inference.config import Config
 from gpurt.inference.enums import DataType
 from gpurt.inference.memory import GpuMemory
+from gpurt.inference.sharing import Turns, in_turn
 from gpurt.inference.tensor import Tensor, open_sizes_as_minus_one
 from gpurt.support.errors import Error
 from gpurt.support.specs import Spec
@@ -39,7 +41,7 @@ class _Shared:
 
 
 class Predictor:
-    """For one thread at a time. Give each thread a `clone`."""
+    """Threads that share one take turns. Give each a `clone`, so that they run at once and have their own handles."""
 
     def __init__(self, config: Config) -> None:
         if not isinstance(config, Config):
@@ -49,11 +51,12 @@ class Predictor:
     def _start(self, shared: _Shared, stream: Any) -> None:
         self._shared, self._model, self._stream = shared, shared.model, stream
         self._memory = None if self._model._gpu is None else GpuMemory(self._model._gpu, stream)
+        self._turns = Turns()
 
         def handle(spec: Spec, is_input: bool) -> Tensor:
             if shared.io_type is not None and spec.dtype == FLOAT32:
                 spec = replace(spec, dtype=shared.io_type)
-            return Tensor(spec, self._memory, is_input=is_input)
+            return Tensor(spec, self._memory, self._turns, is_input=is_input)
 
         self._inputs = {spec.name: handle(spec, True) for spec in self._model.inputs}
         self._outputs = {spec.name: handle(spec, False) for spec in self._model.outputs}
@@ -84,6 +87,7 @@ class Predictor:
         """The element types by name."""
         return {name: handle.type() for name, handle in self._inputs.items()}
 
+    @in_turn
     def run(self, inputs: Sequence[Any] | None = None) -> list[Any] | None:
         """Runs on the handles' data. Given arrays, it runs on those, and gives arrays of the same kind."""
         if inputs is None:
@@ -102,10 +106,18 @@ class Predictor:
         stays = self._memory is None or any(map(is_device_array, inputs))
         return [handle.data() if stays else handle.copy_to_cpu() for handle in outputs]
 
+    @in_turn
     def zero_copy_run(self) -> bool:
         """Runs on the handles' data. A run that fails leaves the outputs unset, never stale."""
+        owners = {threading.current_thread()}
+        for handle in self._inputs.values():
+            handle._require_own()
+        for handle in self._inputs.values():  # One thread may set the inputs and read the outputs of another's run.
+            owners.update(handle._ownership.owners if handle._is_fresh else ())
+            handle._is_fresh = False
         for handle in self._outputs.values():
             handle._hold(None)
+            handle._ownership.pass_to(owners)
         arrays = [handle._present() for handle in self._inputs.values()]
         _call_hooks(self._input_hooks, "feed", self._inputs)
         with contextlib.nullcontext() if self._memory is None else self._memory.active():
@@ -130,12 +142,14 @@ class Predictor:
         twin._start(self._shared, self._stream if stream is None else stream)
         return twin
 
+    @in_turn
     def try_shrink_memory(self) -> int:
         """Gives back all memory but that of weights, inputs and outputs, and says how many bytes that was."""
         for handle in self._inputs.values():
             handle._shrink()
         return self._shrink_model() + (0 if self._memory is None else self._memory.release())
 
+    @in_turn
     def clear_intermediate_tensor(self) -> None:
         """Gives back the memory of the tensors inside the model."""
         self._shrink_model()

@@ -3,6 +3,7 @@
 import math
 import operator
 import sys
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from gpurt.device import is_device_array
 from gpurt.inference.enums import NUMPY_TYPES, DataType, PlaceType, member
 from gpurt.inference.memory import GpuMemory
+from gpurt.inference.sharing import Ownership, Turns, in_turn
 from gpurt.runtime.inputs import host_array, host_view
 from gpurt.support.errors import Error
 from gpurt.support.specs import Spec
@@ -23,8 +25,10 @@ def open_sizes_as_minus_one(spec: Spec) -> list[int]:
 class Tensor:
     """A handle from `get_input_handle` or `get_output_handle`. A view that it gives owns its memory."""
 
-    def __init__(self, spec: Spec, memory: GpuMemory | None, *, is_input: bool) -> None:
+    def __init__(self, spec: Spec, memory: GpuMemory | None, turns: Turns, *, is_input: bool) -> None:
         self._spec, self._memory, self._is_input = spec, memory, is_input
+        self._turns, self._ownership = turns, Ownership()
+        self._is_fresh = False  # An input that no run has read yet.
         self._array: Any = None
         self._is_borrowed = False  # The array is the caller's, so it is never written to.
         self._lender: Any = None  # What the caller gave, while it is borrowed.
@@ -37,8 +41,11 @@ class Tensor:
         """The name in the model."""
         return self._spec.name
 
+    @in_turn
     def shape(self) -> list[int]:
         """The present shape. Until it has one, the declared shape, with -1 for open sizes."""
+        if not self._is_input:
+            self._require_own()
         return open_sizes_as_minus_one(self._spec) if self._shape is None else list(self._shape)
 
     def type(self) -> DataType:
@@ -53,6 +60,7 @@ class Tensor:
         on_gpu = self._memory is not None if self._array is None else not isinstance(self._array, np.ndarray | list)
         return PlaceType.GPU if on_gpu else PlaceType.CPU
 
+    @in_turn
     def reshape(self, shape: Sequence[int] | int) -> None:
         """Sets an input's shape. Its data is kept if the number of elements is the same, and is unset otherwise."""
         self._require_input("reshape")
@@ -64,11 +72,13 @@ class Tensor:
             raise Error(
                 f"Expected whole sizes of 0 or more for {self.name()!r}, but found {shape!r}. Give the real shape."
             )
+        self._claim(keeps_data=True)
         if self._array is not None and sizes != self._shape:
             keeps = self._array.size == math.prod(sizes) and self._array.flags.c_contiguous
             self._array = self._array.reshape(sizes) if keeps else None
         self._shape = sizes
 
+    @in_turn
     def copy_from_cpu(self, data: Any) -> None:
         """Copies an array to the predictor's device, converting it by value. The tensor takes its shape."""
         self._require_input("copy_from_cpu")
@@ -76,8 +86,10 @@ class Tensor:
             raise Error(f"copy_from_cpu was given an array on a GPU for {self.name()!r}. Use share_external_data.")
         source = host_array(self._spec, data)
         place = PlaceType.CPU if self._memory is None or source.dtype.kind == "O" else PlaceType.GPU
+        self._claim(keeps_data=False)
         self._write(source, place)
 
+    @in_turn
     def copy_to_cpu(self) -> np.ndarray:
         """A new NumPy array with the data."""
         array = self._present()
@@ -86,17 +98,19 @@ class Tensor:
         assert self._memory is not None
         return self._memory.download(array)
 
+    @in_turn
     def share_external_data(self, data: Any) -> None:
         """Makes runs read this array, of any library, where it lies."""
         self._require_input("share_external_data")
         if not is_device_array(data):
-            array = host_view(data)
+            array = host_view(data, self.name())
             host_array(self._spec, array)  # A wrong type is better refused now than at the run.
         elif self._memory is None:
             raise Error(f"The array for {self.name()!r} is on a GPU, but the predictor is not. Call enable_use_gpu.")
         else:
             with self._memory.active():
                 array = self._memory.device.arrays.borrow(data)
+        self._claim(keeps_data=False)
         self._array, self._shape, self._is_borrowed = array, array.shape, True
         self._lender = data
 
@@ -104,11 +118,15 @@ class Tensor:
         """Raises: it needs the shared memory of one of Paddle's custom devices or processes."""
         raise Error("share_external_data_by_ptr_name needs memory that Paddle shares. Use share_external_data.")
 
+    @in_turn
     def mutable_data(self, place: PlaceType | None = None) -> Any:
         """A writable NumPy or CuPy view that the next run reads. Data already there is kept, and moved if need be."""
         place = self.place() if place is None else member(PlaceType, place)
         if place not in ((PlaceType.CPU,) if self._memory is None else (PlaceType.CPU, PlaceType.GPU)):
             raise Error(f"The predictor has no {place.name} for {self.name()!r}. Use PlaceType.CPU, or enable_use_gpu.")
+        if self._is_input:
+            self._require_own()
+            self._claim(keeps_data=True)
         if self._array is None and self._is_input:
             if self._shape is None:
                 raise Error(f"mutable_data needs the shape of {self.name()!r}. Call reshape first.")
@@ -121,6 +139,7 @@ class Tensor:
             self._write(self.copy_to_cpu(), place)
         return self.data()
 
+    @in_turn
     def data(self) -> Any:
         """A NumPy or CuPy view of the tensor where it lives. The next run leaves a view of an output as it is."""
         array = self._present()
@@ -139,13 +158,31 @@ class Tensor:
         return [list(level) for level in self._lod]
 
     def __repr__(self) -> str:
-        return f"<gpurt.inference.Tensor {self.name()!r} {self._spec.dtype} {self.shape()} on {self.place().name}>"
+        shape = open_sizes_as_minus_one(self._spec) if self._shape is None else list(self._shape)
+        return f"<gpurt.inference.Tensor {self.name()!r} {self._spec.dtype} {shape} on {self.place().name}>"
 
     def _require_input(self, method: str) -> None:
         if not self._is_input:
             raise Error(f"{method} is for inputs, but {self.name()!r} is an output. Use get_input_handle.")
 
+    def _require_own(self) -> None:
+        if self._ownership.was_taken():
+            raise Error(
+                f"Another thread has replaced this thread's data in {self.name()!r}. "
+                "Give each thread its own predictor.clone(), or pass the arrays to run([...])."
+            )
+
+    def _claim(self, *, keeps_data: bool) -> None:
+        """Another thread may still hold a view of the old memory, or have a run queued that reads it."""
+        self._is_fresh = True
+        if self._ownership.pass_to({threading.current_thread()}):
+            place, kept = self.place(), self.copy_to_cpu() if keeps_data and self._array is not None else None
+            self._array = self._reusable = None
+            if kept is not None:
+                self._write(kept, place)
+
     def _present(self) -> Any:
+        self._require_own()
         if self._array is not None:
             return self._array
         if self._is_input:
@@ -188,5 +225,6 @@ class Tensor:
         spare, self._reusable = self._reusable, None
         is_view_of_spare = spare is not None and not self._is_borrowed and self.place() is PlaceType.GPU
         if is_view_of_spare and self._array is not None and self._array.size < spare.size:
-            source, self._array = self.copy_to_cpu(), None
+            assert self._memory is not None
+            source, self._array = self._memory.download(self._array), None
             self._write(source, PlaceType.GPU)

@@ -25,18 +25,34 @@ def _wrong_type(spec: Spec, found: object, detail: str = "") -> Error:
     )
 
 
-def host_view(value: Any) -> np.ndarray:
-    """Any library's array on the host as NumPy's, with no copy where it allows that."""
+def has_masked_items(value: Any) -> bool:
+    """NumPy drops the mask when it converts a masked array, or a list of them."""
+    if isinstance(value, list | tuple):
+        return any(has_masked_items(item) for item in value if type(item) not in (int, float))
+    return isinstance(value, np.ndarray) and type(value) is not np.ndarray and np.ma.is_masked(value)
+
+
+def host_view(value: Any, name: str | None = None) -> np.ndarray:
+    """Any library's array on the host as NumPy's, with no copy where it allows that. `name` is the input's."""
+    if type(value) is np.ndarray:
+        return value
+    if has_masked_items(value):
+        raise Error(
+            f"{'The array' if name is None else f'The input {name!r}'} has masked items, whose mask would be lost. "
+            "Give them a value with its filled() method."
+        )
     speaks_only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
     return np.from_dlpack(value) if speaks_only_dlpack else np.asarray(value)
 
 
 def host_array(spec: Spec, value: Any) -> Any:
-    """Floats may be rounded. Any other conversion must leave every value as it was."""
+    """Floats may be rounded, but not to infinity. Any other conversion must leave every value as it was."""
     if spec.dtype is None:
-        return [np.asarray(item) for item in value] if isinstance(value, list | tuple) else value
+        return [host_view(item, spec.name) for item in value] if isinstance(value, list | tuple) else value
     try:
-        array = host_view(value)
+        array = host_view(value, spec.name)
+    except Error:
+        raise
     except (ValueError, TypeError, RuntimeError, BufferError) as error:
         raise _wrong_type(spec, f"a {type(value).__name__} that is no array", f" ({error})") from error
     if array.dtype == spec.dtype:
@@ -47,13 +63,32 @@ def host_array(spec: Spec, value: Any) -> Any:
         raise _wrong_type(spec, type(value).__name__ if array.dtype.kind == "O" and not array.ndim else array.dtype)
     with np.errstate(all="ignore"):
         converted = array.astype(spec.dtype)
-        if not _is_float(spec.dtype) and not np.array_equal(converted, array):
+        if not _keeps_values(array, converted):
             raise _wrong_type(spec, array.dtype, " with values that would change")
     return converted
 
 
+def _keeps_values(given: np.ndarray, converted: np.ndarray) -> bool:
+    if not _is_float(converted.dtype):
+        return np.array_equal(converted, given)
+    if _is_float(given.dtype):
+        is_finite = np.isfinite(converted)
+        return bool(is_finite.all()) or not np.isfinite(given[~is_finite]).any()
+    if not may_round_integers(given.dtype, converted.dtype):
+        return True
+    # Comparing as float64 would round too, and a float past the integer type's end converts to anything.
+    wide, limits = converted.astype(np.float64), np.iinfo(given.dtype)
+    fits = (wide >= float(limits.min)) & (wide < float(limits.max + 1))
+    return bool(fits.all()) and np.array_equal(wide.astype(given.dtype), given)
+
+
+def may_round_integers(found: np.dtype, wanted: np.dtype) -> bool:
+    """A float holds every integer of half its width. Even bfloat16 has the eight bits for a byte."""
+    return found.kind in "iu" and _is_float(wanted) and wanted.itemsize < 2 * found.itemsize
+
+
 def require_device_type(spec: Spec, found: np.dtype) -> np.dtype:
-    """Values on a GPU cannot be looked at without waiting, so only conversions that suit all values are made."""
+    """Values on a GPU cannot be looked at without waiting, so no conversion to a narrower integer is made."""
     if spec.dtype is None:
         raise Error(f"The input {spec.name!r} is not a tensor, but was given an array on a GPU. Pass NumPy arrays.")
     if found != spec.dtype and not (_is_number(found) and (_is_float(spec.dtype) or np.can_cast(found, spec.dtype))):
@@ -82,8 +117,9 @@ class Signature:
         if len(positional) > len(self._names):
             raise Error(f"Expected {len(self._names)} input(s), but was given {len(positional)}. {self._takes()}")
         rest = self._names[len(positional) :]
+        expected = set(rest)
         for name in named:
-            if name not in rest:
+            if name not in expected:
                 problem = (
                     f"The input {name!r} was given twice" if name in self._names else f"No input is named {name!r}"
                 )

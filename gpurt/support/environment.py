@@ -11,7 +11,7 @@ from .errors import Error
 
 def cache_folder() -> Path | None:
     if chosen := os.environ.get("GPURT_CACHE_DIR"):
-        return Path(chosen)
+        return Path(os.path.expanduser(chosen))
     usual = platformdirs.user_cache_path("gpurt", appauthor=False, opinion=False)
     return usual if usual.is_absolute() else None  # A container's user may have no home.
 

@@ -16,6 +16,7 @@ from gpurt.device import is_device_array
 from gpurt.graph.dims import Dim
 from gpurt.graph.edit import new_constant
 from gpurt.graph.facts import INT64, facts
+from gpurt.runtime.inputs import has_masked_items
 from gpurt.runtime.transfers import to_numpy
 from gpurt.support.errors import MissingAttributeError
 from gpurt.tracing.trace import Trace, refusal
@@ -202,9 +203,11 @@ def lift(trace: Trace, item: Any, dtype: np.dtype | None = None) -> Traced:
     if isinstance(item, Traced):
         if item.trace is not trace or not trace.is_open:
             raise refusal("this array was kept from another trace", "Pass arrays in as arguments, and return them")
-        return item if dtype is None else cast(item, dtype)
+        return item if dtype is None else cast(_within_range(item, dtype), dtype)
     if trace_of(item) is not None:
         return lift(trace, FUNCTIONS[np.stack](item), dtype)
+    if has_masked_items(item):
+        raise refusal("an array with masked items cannot be traced", "Give them a value with its filled() method")
     try:
         with np.errstate(over="ignore"):
             array = np.array(to_numpy(item) if is_device_array(item) else item, dtype)
@@ -215,6 +218,20 @@ def lift(trace: Trace, item: Any, dtype: np.dtype | None = None) -> Traced:
         raise refusal(
             f"this {type(item).__name__} cannot be an array here: {error}", "Use real numbers that fit"
         ) from None
+
+
+def _within_range(size: Traced, dtype: np.dtype) -> Traced:
+    """NumPy refuses a Python integer that an array's type cannot hold. For a size, a reshape fails in such a call."""
+    if not size.is_weak or size.dtype != INT64 or dtype.kind not in "iu" or dtype == INT64:
+        return size
+    limits = np.iinfo(dtype)
+    low, high = np.array(limits.min, INT64), np.array(min(limits.max, np.iinfo(INT64).max), INT64)
+    is_within = emit("Equal", emit("Min", emit("Max", size, low), high), size)
+    checked = emit("Reshape", size, as_sizes(size.trace, cast(is_within, INT64)), allowzero=1)
+    node = checked.value.producer()
+    assert node is not None
+    node.name = f"{node.name}: a size must fit {dtype}, or the array beside it needs astype"
+    return emit("Squeeze", checked, np.array([0]))
 
 
 def emit_all(op_type: str, count: int, /, *inputs: Any, **attributes: Any) -> list[Traced]:

@@ -103,6 +103,36 @@ def test_a_predictor_with_other_parameters(exports, cuda, rewrites, tmp_path):
     assert len(rewrites) == 2
 
 
+def test_two_names_of_one_blob_may_part(layers, cuda, tmp_path):
+    model, path = onnx.load(layers.path), tmp_path / "m.onnx"
+    weights = np.random.default_rng(0).standard_normal((2, 128), np.float32)
+    weights[0].tofile(tmp_path / "old"), weights[1].tofile(tmp_path / "new")
+    for tensor, name in zip(model.graph.initializer, "ab", strict=True):
+        onnx.external_data_helper.set_external_data(tensor, name)
+        tensor.ClearField("raw_data")
+        (tmp_path / name).symlink_to("old")
+    path.write_bytes(model.SerializeToString())
+    (x,) = layers.inputs(n=2, w=3)
+    for second, blob in enumerate(("old", "new")):
+        (tmp_path / "b").unlink(), (tmp_path / "b").symlink_to(blob)
+        scores = np.exp(np.tanh(x @ weights[0].reshape(8, 16)) @ weights[second].reshape(16, 8))
+        assert_matches(gpurt.load(path, cuda)(x), scores / scores.sum(-1, keepdims=True))
+
+
+def test_named_parameters_beside_another_copy_of_the_program(exports, tmp_path):
+    new, backup = (shutil.copytree(exports["pir"] / "layer", tmp_path / name) for name in ("new", "backup"))
+    x, parameters = [np.ones((2, 4), np.float32)], new / "layer.pdiparams"
+
+    def result(folder):
+        return inference.create_predictor(inference.Config(folder / "layer.json", parameters)).run(x)[0]
+
+    before = result(new)
+    parameters.write_bytes(parameters.read_bytes()[:-400] + np.full(100, 7, np.float32).tobytes())
+    after = result(backup)
+    assert not np.allclose(after, before)
+    np.testing.assert_array_equal(after, result(new))
+
+
 def test_a_file_written_during_the_load_is_not_kept(layers, cuda, monkeypatch, tmp_path):
     optimize = lowering._rewrite
     monkeypatch.setattr(lowering, "_rewrite", lambda *a, **k: (layers.path.touch(), optimize(*a, **k))[1])

@@ -3,12 +3,14 @@
 import contextlib
 import multiprocessing
 import os
+import signal
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from gpurt.device.cache import DiskCache
+from gpurt.support.files import replacing
 from gpurt.trt.cache import EngineFolder, UserCache
 
 resource = pytest.importorskip("resource")
@@ -84,3 +86,25 @@ def test_processes_that_write_trim_and_read_at_once(kind, folder):
     for worker in workers:
         worker.join()
     assert [worker.exitcode for worker in workers] == [0, 0, 0]
+
+
+def test_what_a_killed_writer_left_goes_and_a_live_writers_draft_stays(kind, folder):
+    def die_while_writing():
+        with replacing(folder / "lost") as draft:
+            draft.write_bytes(bytes(1000))
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    (writer := multiprocessing.get_context("fork").Process(target=die_while_writing)).start()
+    writer.join()
+    (left,) = folder.iterdir()
+    with replacing(folder / "slow") as draft:
+        draft.write_bytes(b"whole")
+        kind(folder).write("new", b"entry")
+    assert not left.exists()
+    assert (folder / "slow").read_bytes() == b"whole"
+
+
+def test_a_home_folder_is_expanded(kind, folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder)), monkeypatch.setenv("GPURT_CACHE_DIR", "~/x")
+    (UserCache.for_user("engines") if kind is UserCache else kind(Path("~/x/engines"))).write("new", b"entry")
+    assert len(list((folder / "x/engines").iterdir())) == 1

@@ -73,6 +73,15 @@ def test_folder_with_no_model_says_what_its_file_is(tmp_path, name, kind):
         read_model(tmp_path)
 
 
+@pytest.mark.parametrize("source", ["", "inference", "inference.json"])
+@pytest.mark.parametrize(("content", "cause"), [(b"", "an empty file"), (bytes(99), "zeros")])
+def test_a_program_that_did_not_arrive_is_named(tmp_path, source, content, cause):
+    (tmp_path / "inference.json").write_bytes(content)
+    (tmp_path / "inference.pdiparams").write_bytes(bytes(16) + b"\5\0\0\0")
+    with pytest.raises(Error, match=rf"inference\.json: expected .*found {cause}"):
+        read_model(tmp_path / source)
+
+
 def test_prefix(tmp_path):
     assert_is_linear(save(linear(), tmp_path / "v1.2.onnx").with_suffix(""))
 

@@ -203,3 +203,36 @@ def test_specs_give_names_types_and_shapes(layers, device):
 def test_height_and_width_under_one_name_may_differ(subject, device):
     model = subject(lambda g: g.Transpose(g.input("side", "side"))).load(device)
     assert model(np.float32([[1, 2, 3]])).tolist() == [[1], [2], [3]]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "kept", "changed"),
+    [
+        (np.float16, np.int64([2048, -65504]), [np.int64([70000]), np.int16([2049]), np.float32([1e5]), [70000]]),
+        (np.float16, np.float64([0.1, -np.inf]), [np.uint16([65535])]),
+        (np.float32, np.int64([2**40, -(2**63)]), [np.int32([2**24 + 1]), np.int64([2**63 - 1]), np.float64([1e300])]),
+        (np.float64, np.uint64([2**63]), [np.int64([2**53 + 1]), np.uint64([2**64 - 1])]),
+    ],
+)
+def test_a_float_input_takes_only_what_it_can_hold(dtype, kept, changed, subject):
+    model = subject(lambda g: g.Identity(g.input("n", dtype=dtype))).load("cpu")
+    np.testing.assert_array_equal(model(kept), kept.astype(dtype))
+    for x in changed:
+        with pytest.raises(gpurt.Error, match=r"'x0' takes .* values that would change"):
+            model(x)
+
+
+def test_integers_on_a_gpu_are_not_rounded_unseen(subject, cuda, cupy):
+    model = subject(lambda g: g.Neg(g.input("n"))).load(cuda)
+    assert model(cupy.asarray(np.int64([3]))).get().tolist() == [-3]
+    with pytest.raises(gpurt.Error, match=r"'x0' takes float32.* values that would change"):
+        model(cupy.asarray(np.int64([2**24 + 1])))
+
+
+def test_a_mask_is_never_dropped(layers, device):
+    model, (x,) = layers.load(device), layers.inputs(n=2, w=3)
+    assert_matches(model(np.ma.masked_array(x)), layers.expected(x))
+    masked = np.ma.masked_greater(x, 1)
+    for call in (lambda: model(masked), lambda: model(list(masked)), lambda: next(model.map([masked]))):
+        with pytest.raises(gpurt.Error, match="'x0' has masked items"):
+            call()

@@ -199,3 +199,28 @@ def test_the_pipeline_example_reads_lines_in_one_graph(on_gpu, request):
     model = read.trace(photo)
     assert (model.device, len(read._programs)) == (device, 1)
     assert not on_gpu or (len(model._plan.segments), report.fallbacks(model._plan)) == (1, [])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + x.shape[0],
+        lambda x: np.maximum(x, 255 - x.size),
+        lambda x: np.full_like(x, x.shape[0]),
+    ],
+)
+def test_a_size_that_an_arrays_type_cannot_hold_is_refused_as_in_numpy(function, device):
+    compiled, x = gpurt.compile(function, device=device), np.ones(256, np.uint8)
+    np.testing.assert_array_equal(compiled(x[1:]), function(x[1:]), strict=True)
+    with pytest.raises(OverflowError):
+        function(x)
+    with pytest.raises(gpurt.Error, match="a size must fit uint8"):
+        compiled(x)
+
+
+def test_masked_items_are_refused_in_arguments_and_in_constants():
+    masked = np.ma.masked_array([1.0, 2.0], [False, True])
+    with pytest.raises(gpurt.Error, match="'x' has masked items"):
+        gpurt.compile(lambda x: x + 1)(masked)
+    with pytest.raises(gpurt.Error, match="masked items"):
+        gpurt.compile(lambda x: x + masked)(np.ones(2))

@@ -53,3 +53,17 @@ def test_a_missing_or_damaged_file_is_named(tmp_path, content):
         (tmp_path / "ranges.pbtxt").write_bytes(content)
     with pytest.raises(gpurt.Error, match=r"ranges\.pbtxt.* cannot be read"):
         read_ranges(tmp_path / "ranges.pbtxt")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_as_windows_saves_it(tmp_path, encoding):
+    (tmp_path / "plain").write_text(ENTRY)
+    (tmp_path / "windows").write_text(ENTRY, encoding, newline="\r\n")
+    assert read_ranges(tmp_path / "windows") == read_ranges(tmp_path / "plain") != {}
+
+
+@pytest.mark.parametrize("content", [b"", b"\xef\xbb\xbf\r\n"])
+def test_an_empty_file_is_called_empty(tmp_path, content):
+    (tmp_path / "ranges.pbtxt").write_bytes(content)
+    with pytest.raises(gpurt.Error, match="it is empty"):
+        read_ranges(tmp_path / "ranges.pbtxt")

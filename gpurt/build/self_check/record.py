@@ -35,6 +35,7 @@ class Record:
 
     def write(self, verdict: Verdict) -> None:
         self._cache.write(self._key, json.dumps(asdict(verdict)).encode())
+        self._cache.trim()
         if self.read() != verdict:
             say_once(
                 f"gpurt cannot write to its cache ({self.cache_folder or 'there is no home folder'}), so each process "

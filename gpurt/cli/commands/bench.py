@@ -57,6 +57,7 @@ def bench(
         raise gpurt.Error("--plot draws a sweep, but there is one size. Give a range, as in --shape x=1x3x48x64..640.")
     _check_destination("--plot", plot)
     _check_destination("--trace", trace)
+    files.protect_inputs([plot, trace], source, [calibration], inputs)
     # They import the runtime, which neither --help nor the load time should pay for.
     from gpurt.tools.profiling import plot as plotting
     from gpurt.tools.profiling import report, roofline, timing

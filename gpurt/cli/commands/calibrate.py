@@ -35,6 +35,8 @@ def calibrate(
       gpurt run model.onnx --precision int8 --calibration table.json --input image=image.npy
     """
     files.check_destination(output)
-    table = gpurt.calibrate(source, files.SampleFiles(samples), method, percentile=percentile)
+    given = files.SampleFiles(samples)
+    files.protect_inputs([output], source, given.files)
+    table = gpurt.calibrate(source, given, method, percentile=percentile)
     table.save(output)
     print(f"Wrote {output}: {len(table.ranges)} layers, from {table.samples} samples, by {table.method}")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import gpurt
-from gpurt.cli import options
+from gpurt.cli import files, options
 
 
 class Format(StrEnum):
@@ -35,6 +35,7 @@ def export(
       gpurt export model.onnx --format onnx --precision int8 --calibration table.json --output int8.onnx
     """
     profile = options.as_profile(shapes)
+    files.protect_inputs([output, Path(f"{output}.data")], source, [calibration])
     # They import the runtime, which --help should not pay for.
     from gpurt.tools.export import export_engines, export_onnx, export_python
 

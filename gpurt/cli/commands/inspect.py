@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from gpurt.cli import options, samples
+from gpurt.cli import files, options, samples
 from gpurt.cli.terminal import print_lines, working
 from gpurt.support.errors import Error
 from gpurt.support.specs import Profile, Spec
@@ -59,6 +59,7 @@ def inspect(
         profile[name] = Profile(shape, shape, shape)
     if target is not None and (device not in ("auto", "cuda") or backend != "native"):
         raise Error("--target lists gpurt's own kernels on a described GPU. Leave out --device and --backend.")
+    files.protect_inputs([html], source, [calibration])
     # They import the runtime, which --help should not pay for.
     from gpurt.build.architectures import find_architecture
     from gpurt.build.settings import choose_settings

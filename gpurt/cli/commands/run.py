@@ -35,6 +35,7 @@ def run(
     arrays, sizes = files.read_inputs(inputs), samples.parse_shapes(shapes)
     if output is not None:
         files.check_destination(output)
+        files.protect_inputs([output], source, [calibration], inputs)
     if sizes:
         arrays = samples.complete(samples.inputs_of(source), arrays, sizes)
     profile = samples.profile_for(arrays) if backend == "tensorrt" else None

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gpurt.frontends.confinement import stays_inside
-from gpurt.frontends.formats import LFS_POINTER, map_file, reject_foreign
+from gpurt.frontends.formats import LFS_POINTER, map_file, note_file, reject_foreign
 from gpurt.graph import limits
 from gpurt.support.errors import Error
 from gpurt.support.mapped import copied_out
@@ -30,6 +30,7 @@ def load(model: ir.Model, path: Path, bulk: Mapping[str, memoryview] = MappingPr
         limits.require_at_most(limits.MOST_RANK, len(tensor.shape), "axes", f"{path}: tensor {tensor.name!r}")
         if isinstance(tensor, ir.ExternalTensor):
             file = _confine(str(tensor.location), path)
+            note_file(file)
             if (real := os.path.realpath(file)) not in files:
                 files[real] = _DataFile(file)
             tensor = _read(tensor, files[real])

@@ -64,7 +64,20 @@ def test_choices_are_checked(device, precision, dense, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("folder", "name"), [("ocr-v6.1", "ocr_v6_1"), ("3d", "model_3d"), ("json", "model_json"), ("模型", "model")]
+    ("folder", "name"), [("ocr-v6.1", "ocr_v6_1"), ("3d", "model_3d"), ("json", "model_json")]
 )
 def test_package_names_can_be_imported(folder, name):
     assert package_name(Path(folder)) == name
+
+
+def test_folders_in_other_scripts_give_distinct_names():
+    names = {package_name(Path(folder)) for folder in ("检测", "识别", "检测_v1", "识别_v1", "model", "v1")}
+    assert len(names) == 6
+    assert all(name.isidentifier() and name.isascii() for name in names)
+
+
+def test_a_private_export_stays_private(dense, tmp_path):
+    export_python(str(dense), folder := tmp_path / "out")
+    folder.chmod(0o700), (folder / "out/weights.bin").chmod(0o600)
+    export_python(str(dense), folder)
+    assert [path.stat().st_mode & 0o777 for path in (folder, folder / "out/weights.bin")] == [0o700, 0o600]

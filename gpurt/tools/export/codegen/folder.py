@@ -7,11 +7,14 @@ import re
 import shutil
 import sys
 import tempfile
+import unicodedata
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 from gpurt.support.errors import Error
+from gpurt.support.files import copy_attributes
 
 Files: TypeAlias = dict[str, Sequence[bytes | memoryview]]  # The pieces of each, by its path within the folder.
 
@@ -20,11 +23,12 @@ _TAKEN_NAMES = {"build", "cuda", "cupy", "gpurt", "ml_dtypes", "numpy", "test", 
 
 
 def package_name(folder: Path) -> str:
-    """The folder's name, made fit to import and to install."""
-    name = "_".join(re.findall("[A-Za-z0-9]+", Path(os.path.abspath(folder)).name))
+    """The folder's name, made fit to import and to install. pip takes only ASCII, so a checksum stands for the rest."""
+    given = unicodedata.normalize("NFC", Path(os.path.abspath(folder)).name)
+    name = "_".join(re.findall("[A-Za-z0-9]+", given))
     if not name or name[0].isdigit() or keyword.iskeyword(name) or name.lower() in _TAKEN_NAMES:
-        return f"model_{name}".rstrip("_")
-    return name
+        name = f"model_{name}".rstrip("_")
+    return name if given.isascii() else f"{name}_{zlib.crc32(os.fsencode(given)):08x}"
 
 
 def check_replaceable(folder: Path) -> None:
@@ -64,7 +68,7 @@ def replace_folder(folder: Path, files: Files) -> None:
     manifest = json.dumps({"version": 1, "files": sorted(files)}, indent=1).encode()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(dir=path.parent, prefix=".gpurt-"))
+        scratch = Path(tempfile.mkdtemp(dir=path.parent, prefix=".gpurt_export-"))
         new, old = scratch / "new", scratch / "old"
         try:
             for name, pieces in {**files, _MANIFEST: [manifest]}.items():
@@ -72,6 +76,8 @@ def replace_folder(folder: Path, files: Files) -> None:
                 with (new / name).open("wb") as file:
                     file.writelines(pieces)
             check_replaceable(folder)
+            for each in [*new.rglob("*"), new]:
+                copy_attributes(path / each.relative_to(new), each)
             if path.exists():
                 path.rename(old)
             new.rename(path)
