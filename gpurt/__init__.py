@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gpurt.model import Model, load
     from gpurt.runtime.transfers import asarray, to_numpy
     from gpurt.support.calibration_table import Calibration
+    from gpurt.support.precision_choice import PrecisionChoice
     from gpurt.tools.calibration import calibrate
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Compiled",
     "Error",
     "Model",
+    "PrecisionChoice",
     "Profile",
     "Spec",
     "asarray",
@@ -36,6 +38,7 @@ _HOMES = {
     **dict.fromkeys(("asarray", "to_numpy"), "runtime.transfers"),
     "calibrate": "tools.calibration",
     "Calibration": "support.calibration_table",
+    "PrecisionChoice": "support.precision_choice",
 }
 
 sys.meta_path.append(MovedModules())

@@ -1,7 +1,7 @@
 """`gpurt.load`, and the model that it gives."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,23 +10,27 @@ import numpy as np
 import onnx
 
 from gpurt.build import self_check, storing
+from gpurt.build.comparison.proof import proven
+from gpurt.build.comparison.verdict import LOWER_PRECISIONS
 from gpurt.build.loading import build
-from gpurt.build.settings import Shapes, choose_settings
+from gpurt.build.settings import KeepFp32, Shapes, choose_settings
 from gpurt.build.stages import Built, ModelFiles
 from gpurt.device import is_device_array
 from gpurt.device.choosing import find_device
-from gpurt.frontends import Imported, locate, read_bytes, read_proto
+from gpurt.frontends import Imported, locate, read_bytes, read_file, read_proto
 from gpurt.graph.quantization import count_gemms
 from gpurt.kernels_cuda.launch.site import Target
 from gpurt.passes.precision.lower_precision import describe_kept
 from gpurt.runtime.executors import GpuExecutor
 from gpurt.runtime.inputs import host_array, may_round_integers, require_device_type
 from gpurt.runtime.loans import Loans
+from gpurt.runtime.overflow_watch import OverflowWatch
 from gpurt.runtime.pipelining import Finish, pipelined
 from gpurt.runtime.staging import can_stage
 from gpurt.runtime.transfers import to_numpy
 from gpurt.support.calibration_table import Calibration
 from gpurt.support.errors import Error
+from gpurt.support.precision_choice import PrecisionChoice
 from gpurt.support.specs import Spec
 from gpurt.trt import TensorRtOptions
 
@@ -40,9 +44,11 @@ def load(
     *,
     strict_shapes: bool = False,
     cache_dir: str | os.PathLike[str] | None = None,
-    keep_fp32: Collection[str] = (),
+    keep_fp32: KeepFp32 = (),
     calibration: Calibration | str | os.PathLike[str] | None = None,
     threads: int | None = None,
+    samples: Any = None,
+    tolerance: float | None = None,
 ) -> "Model":
     """Loads an ONNX or Paddle model, and compiles all that any input size will need.
 
@@ -54,9 +60,11 @@ def load(
         shapes: A `Profile` of the shapes to expect, by input name; or a list of such dicts.
         strict_shapes: With TensorRT, raise for a shape outside every profile instead of using gpurt's own kernels.
         cache_dir: Where TensorRT's engines are kept, such as a folder that `gpurt export` wrote.
-        keep_fp32: The names of layers that stay in float32 at any precision, such as `gpurt compare` finds.
+        keep_fp32: The names of layers that stay in float32 at any precision, or a `PrecisionChoice` or its file.
         calibration: For "int8", what `gpurt.calibrate` gave, or its file. A model that has Q/DQ nodes needs none.
         threads: The most CPU threads that a call may use. By default, as many as NumPy's BLAS has.
+        samples: One call's inputs, or a list of those. Layers stay in float32 until the results match float32's.
+        tolerance: The relative error that `samples` allows. By default, the precision's.
     """
     tensorrt = TensorRtOptions(strict_shapes=strict_shapes, cache_dir=cache_dir)
     settings = choose_settings(
@@ -69,6 +77,10 @@ def load(
         threads=threads,
         tensorrt=tensorrt,
     )
+    if samples is not None:
+        settings = proven(partial(_read, path), settings, samples, tolerance)
+    elif tolerance is not None:
+        raise Error("A tolerance is measured on `samples`, but none were given. Give some, or leave it out.")
     return Model(build(_source(path), settings))
 
 
@@ -76,6 +88,11 @@ def _source(given: str | os.PathLike[str] | bytes | onnx.ModelProto) -> ModelFil
     if isinstance(given, bytes | bytearray | memoryview):
         return read_bytes(bytes(given))
     return read_proto(given) if isinstance(given, onnx.ModelProto) else ModelFiles(locate(given))
+
+
+def _read(given: str | os.PathLike[str] | bytes | onnx.ModelProto) -> Imported:
+    source = _source(given)
+    return source if isinstance(source, Imported) else read_file(source.program)
 
 
 def _device_type(spec: Spec, array: Any) -> np.dtype:
@@ -98,6 +115,8 @@ class Model:
         self._inputs, self._outputs, self._signature = built.inputs, built.outputs, built.signature
         self._lowered, self._plan, self._executor = built.lowered, built.plan, built.executor
         self._metadata, self._loans = built.metadata, Loans()
+        is_lowered = self._settings.device is not None and self.precision in LOWER_PRECISIONS
+        self._watch = OverflowWatch(self._outputs, self.precision, self._gpu) if is_lowered else None
 
     @property
     def inputs(self) -> Sequence[Spec]:
@@ -123,6 +142,11 @@ class Model:
     def precision(self) -> str:
         """The precision really used. A CPU uses "fp32", and simulates "int8"."""
         return self._settings.precision_used
+
+    @property
+    def precision_choice(self) -> PrecisionChoice | None:
+        """What `samples` found, or the choice that `keep_fp32` was given."""
+        return self._settings.choice
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Gives the output, or a tuple if there are several: NumPy arrays, or CuPy's if any input is on the GPU."""
@@ -171,6 +195,11 @@ class Model:
         if (gpu := self._settings.gpu_to_check) is not None and self._plan is not None:
             possible = Target.of(gpu, self.precision).fast_paths
             lines += self_check.verdict_on(gpu).describe(possible, self._plan.fast_paths)
+        if (choice := self.precision_choice) is not None:
+            lines.append(
+                f"On {choice.samples} sample(s), {choice.precision} with {len(choice.layers)} layer(s) kept in float32 "
+                f"has an error of {choice.error:.2g}, within {choice.tolerance:g}"
+            )
         lines += describe_kept(self._lowered.graph) if self._lowered is not None else ()
         lines += [f"Input {spec}" for spec in self._inputs] + [f"Output {spec}" for spec in self._outputs]
         return "\n".join([*lines, "", *self._executor.describe()])
@@ -203,20 +232,28 @@ class Model:
             values = self._checked(list(map(host_array, self._inputs, values)))
             if can_stage(values):
                 finish = self._executor.start(values)
-                return lambda: deliver(finish())
+                return lambda: deliver(self._watched(values, finish()))
         return partial(deliver, self._run(values))
+
+    def _execute(self, inputs: Sequence[Any], *, on_device: bool = False, in_place: bool = False) -> list[Any]:
+        return self._watched(inputs, self._executor.run(inputs, on_device=on_device, in_place=in_place), on_device)
+
+    def _watched(self, inputs: Sequence[Any], outputs: list[Any], on_device: bool = False) -> list[Any]:
+        if self._watch is not None:
+            self._watch.see(inputs, outputs, on_device=on_device)
+        return outputs
 
     def _run(self, values: Sequence[Any], *, resident: bool = False) -> list[Any]:
         """`resident` is for a caller that keeps its arrays on the model's GPU: outputs stay there too."""
         if self._gpu is not None and values and all(map(self._gpu.arrays.is_ready, values, self._signature.dtypes)):
             self._signature.check_shapes([value.shape for value in values])
-            return self._executor.run(values, on_device=True, in_place=resident)
+            return self._execute(values, on_device=True, in_place=resident)
         on_device = [type(value) is not np.ndarray and is_device_array(value) for value in values]
         if not any(on_device) and not resident:
             for value in values:
                 if type(value) is not np.ndarray and hasattr(value, "_trace_model"):
                     return value._trace_model(self, values)
-            return self._executor.run(self._checked(list(map(host_array, self._inputs, values))))
+            return self._execute(self._checked(list(map(host_array, self._inputs, values))))
         if self._gpu is None:
             raise Error(
                 f"The input {self._inputs[on_device.index(True)].name!r} is on a GPU, but the model is on the CPU. "
@@ -231,7 +268,7 @@ class Model:
             ]
             try:
                 in_place = resident and all(a is b for a, b in zip(dense, borrowed, strict=True))
-                return self._executor.run(self._checked(dense), on_device=True, in_place=in_place)
+                return self._execute(self._checked(dense), on_device=True, in_place=in_place)
             finally:
                 if any(view is not value for view, value in zip(borrowed, values, strict=True)):
                     self._loans.hold(borrowed, self._gpu)

@@ -33,6 +33,19 @@ def file_digest(path: Path) -> str:
         return _digest_of_blocks(file, lambda block: hashlib.sha256(block).digest()).hex()
 
 
+def weights_checksum(graph: onnx_ir.Graph) -> str:
+    """Of a graph as it was read. Names, order, scalars and vectors are left out, as a reader may change those."""
+    tensors = [value.const_value for each in (graph, *graph.subgraphs()) for value in each.initializers.values()]
+    constants = (node.attributes.get("value") for node in graph.all_nodes() if node.op_type == "Constant")
+    tensors += [attribute.value for attribute in constants if attribute is not None]
+    digests = {
+        hashlib.sha256(tensor.tobytes()).digest()
+        for tensor in tensors
+        if isinstance(tensor, onnx_ir.TensorProtocol) and len(tensor.shape) > 1 and tensor.dtype.name != "STRING"
+    }
+    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]
+
+
 def checksum_of_rest(file: BinaryIO) -> bytes:
     """Finds damage, at less cost than a digest. It equals the `Checksum` of the same bytes."""
     return _digest_of_blocks(file, lambda block: zlib.crc32(block).to_bytes(4))

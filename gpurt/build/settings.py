@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from gpurt.backends import onnx_runtime
 from gpurt.build import self_check
+from gpurt.build.digests import weights_checksum
 from gpurt.device import Device
 from gpurt.device.choosing import find_device
 from gpurt.graph.facts import BFLOAT16, FLOAT16
@@ -21,10 +22,12 @@ from gpurt.support.calibration_table import Calibration
 from gpurt.support.errors import Error
 from gpurt.support.fast_paths import overridden
 from gpurt.support.notices import say_once
+from gpurt.support.precision_choice import PrecisionChoice
 from gpurt.support.specs import Profile
 from gpurt.trt import TensorRtOptions
 
 Shapes = Mapping[str, Profile | Sequence[Profile]] | Sequence[Mapping[str, Profile]]
+KeepFp32 = Collection[str] | PrecisionChoice | str | os.PathLike[str]
 
 HALF_TYPES = {"fp16": FLOAT16, "bf16": BFLOAT16}
 _PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "int8")
@@ -44,6 +47,7 @@ class Settings:
     fuses: bool = True
     fp32_ops: frozenset[str] = frozenset()  # ONNX ops that keep their precision.
     fp32_layers: frozenset[str] = frozenset()  # Nodes that do, by name.
+    choice: PrecisionChoice | None = None  # The proof that those are enough.
     calibration: Calibration | None = None
     threads: int | None = None  # For work on the CPU.
     tensorrt: TensorRtOptions = field(default_factory=TensorRtOptions)
@@ -94,6 +98,11 @@ class Settings:
                 'table with gpurt.calibrate(path, samples), then call gpurt.load(path, precision="int8", '
                 "calibration=table). From a shell, run `gpurt calibrate`, and pass --calibration."
             )
+        if self.choice is not None and self.choice.checksum != weights_checksum(graph):
+            raise Error(
+                "The precision choice was made for other weights, so it proves nothing of these. Choose again, with "
+                "gpurt.load(..., samples=...) or `gpurt compare --save`."
+            )
         layers = {node.name or "" for node in graph.all_nodes()} if self.fp32_layers else set()
         for name in sorted(self.fp32_layers - layers):
             nearest = "".join(f" The nearest is {each!r}." for each in difflib.get_close_matches(name, layers, 1))
@@ -111,7 +120,7 @@ def choose_settings(
     backend: str = "native",
     shapes: Shapes | None = None,
     *,
-    keep_fp32: Collection[str] = (),
+    keep_fp32: KeepFp32 = (),
     calibration: Calibration | str | os.PathLike[str] | None = None,
     threads: int | None = None,
     **others: Any,
@@ -124,7 +133,9 @@ def choose_settings(
         isinstance(threads, bool) or not isinstance(threads, Integral) or not 0 < threads < 2**31
     ):
         raise Error(f"Expected `threads` to be a whole number of 1 or more, or None, but found {threads!r}.")
-    profiles, table, kept = _as_profiles(shapes), as_calibration(calibration, precision), _as_layer_names(keep_fp32)
+    profiles, table = _as_profiles(shapes), as_calibration(calibration, precision)
+    choice = _as_choice(keep_fp32, precision)
+    kept = _as_layer_names(keep_fp32 if choice is None else choice.layers)
     found = device if isinstance(device, Target) else device_for(device, backend)
     return Settings(
         found,
@@ -132,6 +143,7 @@ def choose_settings(
         backend,
         profiles,
         fp32_layers=kept,
+        choice=choice,
         calibration=table,
         threads=threads and int(threads),
         **others,
@@ -159,9 +171,21 @@ def _as_profiles(shapes: Shapes | None) -> tuple[dict[str, Profile], ...]:
     return profiles
 
 
-def _as_layer_names(names: Collection[str]) -> frozenset[str]:
+def _as_choice(given: object, precision: str) -> PrecisionChoice | None:
+    """A command hands its file on in a list."""
+    given = given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
+    if isinstance(given, os.PathLike) or (isinstance(given, str) and given.lower().endswith(".json")):
+        given = PrecisionChoice.load(given)
+    if not isinstance(given, PrecisionChoice):
+        return None
+    if precision not in (given.precision, "fp32"):
+        raise Error(f"The precision choice was made for {given.precision}, not {precision}. Use that, or choose again.")
+    return given
+
+
+def _as_layer_names(names: object) -> frozenset[str]:
     if isinstance(names, str) or not isinstance(names, Collection) or not all(isinstance(x, str) for x in names):
-        raise Error(f"Expected `keep_fp32` as a list of layers' names, but found {names!r}.")
+        raise Error(f"Expected `keep_fp32` as a list of layers' names, or a saved .json file, but found {names!r}.")
     return frozenset(names)
 
 

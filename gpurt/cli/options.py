@@ -26,7 +26,9 @@ Calibration = Annotated[
 Backend = Annotated[str, typer.Option("--backend", metavar="BACKEND", help="native, tensorrt or onnxruntime.")]
 KeepFp32 = Annotated[
     list[str] | None,
-    typer.Option("--keep-fp32", metavar="LAYER", help="A layer that stays in float32. Repeat for each."),
+    typer.Option(
+        "--keep-fp32", metavar="LAYER", help="A layer that stays in float32. Repeat for each. Or a saved FILE.json."
+    ),
 ]
 Shapes = Annotated[
     list[str] | None,

@@ -37,5 +37,6 @@ def _own(result: Any, taken: dict[int, object]) -> Any:
             raise Error(
                 f"There is not enough memory for an output of shape {list(array.shape)}. Check the sizes given."
             ) from error
-    taken[id(root := _root(array))] = root
+    root = _root(array)
+    taken[id(root)] = root
     return array

@@ -78,7 +78,7 @@ def test_folder_with_no_model_says_what_its_file_is(tmp_path, name, kind):
 def test_a_program_that_did_not_arrive_is_named(tmp_path, source, content, cause):
     (tmp_path / "inference.json").write_bytes(content)
     (tmp_path / "inference.pdiparams").write_bytes(bytes(16) + b"\5\0\0\0")
-    with pytest.raises(Error, match=rf"inference\.json: expected .*found {cause}"):
+    with pytest.raises(gpurt.Error, match=rf"inference\.json: expected .*found {cause}"):
         read_model(tmp_path / source)
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import logging
 import sys
 import traceback
 from collections import Counter
@@ -18,6 +19,7 @@ def main():
     parser.add_argument("--device", choices=("cpu", "emulated", "cuda"), default="cpu")
     parser.add_argument("--precision", choices=("fp32", "fp16", "bf16"), default="fp32")
     options = parser.parse_args()
+    logging.disable(logging.WARNING)  # Many graphs give infinity or NaN by right.
     emulated = options.device == "emulated"
     runs, failed = Counter(), []
     with install().plugged_in() if emulated else contextlib.nullcontext():

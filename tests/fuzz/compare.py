@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import warnings
 from collections import Counter
 from unittest import mock
 
@@ -83,9 +82,7 @@ def check_graph(seed, device="cpu", precision="fp32", fusions=(True, False)):
 
 
 def _run(model, feeds, twice):
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*not finite")
-        if twice:  # With other values, or the arena would already hold the answer.
-            with contextlib.suppress(gpurt.Error):
-                model.run({name: -x if x.dtype.kind == "f" else x for name, x in feeds.items()})
-        return model.run(feeds)
+    if twice:  # With other values, or the arena would already hold the answer.
+        with contextlib.suppress(gpurt.Error):
+            model.run({name: -x if x.dtype.kind == "f" else x for name, x in feeds.items()})
+    return model.run(feeds)

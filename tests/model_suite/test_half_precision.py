@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-import transformers
 
 import gpurt
 from gpurt.build.assemble import assemble

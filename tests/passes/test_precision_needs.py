@@ -24,7 +24,9 @@ def load(request):
     def load(model, precision="fp16"):
         if request.param == "kernels":
             return onnx_backend.prepare(model, request.getfixturevalue("cuda"), precision=precision).model
-        return Model(assemble(lowered(model, H100, precision, "native" if request.param == "simulated" else "tensorrt")))
+        return Model(
+            assemble(lowered(model, H100, precision, "native" if request.param == "simulated" else "tensorrt"))
+        )
 
     return load
 

@@ -11,9 +11,9 @@ import onnx
 import pytest
 
 import gpurt
+from gpurt.build.comparison import search
+from gpurt.build.comparison.distance import distance
 from gpurt.numpy_ops.registry import OPERATORS
-from gpurt.tools.comparison import search
-from gpurt.tools.comparison.distance import distance
 from tests.backends import networks_cases as networks
 from tests.cases.table import Case
 from tests.comparison import assert_matches, reference_session
@@ -37,11 +37,11 @@ def save(tmp_path):
 
 
 def hundred_layers(g):
-    """Layer 60 grows past 65,504, and layer 62 shrinks back."""
+    """Layer 60 grows past 65,504, and layer 62 shrinks back. No one step is large enough to foresee that."""
     x = g.input("n", 16, 3, 3)
     for block in range(50):
         rotation = np.linalg.qr(g.normal(16, 16))[0].astype(np.float32)[..., None, None]
-        factor = {29: 500, 30: 500, 31: 1 / 500, 32: 1 / 500}.get(block, 1)
+        factor = 20 if 27 <= block <= 30 else 1 / 20 if 31 <= block <= 34 else 1
         x = g.LeakyRelu(g.Conv(x, rotation * np.float32(factor)), alpha=0.99)
     return x
 
@@ -68,7 +68,8 @@ def test_an_overflow_among_a_hundred_layers_is_found_and_cured(command, save, wh
 def test_lost_digits_are_cured_too_in_a_model_without_names(command, save):
     def build(g):
         x = g.MatMul(g.input("n", 8), g.weight(8, 8))
-        return g.MatMul(g.Sub(g.Add(g.Tanh(x), 3000.0), 3000.0), g.weight(8, 8))
+        offset = g.MatMul(g.input("n", 8, fill=lambda _, shape, __: np.full(shape, 3000)), np.eye(8, dtype=np.float32))
+        return g.MatMul(g.Sub(g.Add(g.Tanh(x), offset), offset), g.weight(8, 8))
 
     arguments, _ = save(build, named=False, n=9)
     found = json.loads(command("compare", *arguments, "--device", "cpu", "--precision", "fp16", "--json").out)

@@ -2,6 +2,8 @@
 
 import json
 import math
+from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -30,6 +32,9 @@ def compare(
     ] = None,
     search: Annotated[bool, typer.Option(help="Look for layers to keep in float32.")] = True,
     layers: Annotated[bool, typer.Option("--layers", help="List every layer's error.")] = False,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE.json", help="Save the layers to keep in float32, for --keep-fp32.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Run a model in two ways, name the first layer that goes wrong, and find the layers to keep in float32.
@@ -44,10 +49,13 @@ def compare(
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise gpurt.Error(f"--tolerance takes a finite number of 0 or more, such as 0.01, but found {tolerance}.")
     given, sizes = files.read_inputs(inputs), samples.parse_shapes(shapes)
+    files.protect_inputs([save], source, [calibration], inputs)
     # They import the runtime, which --help should not pay for.
+    from gpurt.build.comparison import proof, verdict
+    from gpurt.build.comparison.sides import Side
     from gpurt.build.settings import as_calibration, choose_settings
-    from gpurt.tools.comparison import report, verdict
-    from gpurt.tools.comparison.sides import Side
+    from gpurt.frontends import read_model
+    from gpurt.tools import comparison_report as report
 
     arrays = samples.complete(samples.inputs_of(source), given, sizes)
     table = as_calibration(calibration, "int8" if reference_precision == "int8" else precision)
@@ -55,7 +63,10 @@ def compare(
     def side(device: str, precision: str, backend: str, **others: Any) -> Side:
         profile = samples.profile_for(arrays) if backend == "tensorrt" else None
         ranges = table if precision == "int8" else None
-        return Side(source, choose_settings(device, precision, backend, profile, calibration=ranges, **others))
+        return Side(
+            partial(read_model, source),
+            choose_settings(device, precision, backend, profile, calibration=ranges, **others),
+        )
 
     subject = side(device, precision, backend, keep_fp32=keep_fp32 or ())
     reference = side(reference_device, reference_precision, reference_backend, fuses=False)
@@ -63,9 +74,11 @@ def compare(
         if each.precision != each.settings.precision:
             raise gpurt.Error(f"{each.settings.precision} was asked for, but it would run as {each}. Choose another.")
     with working("Comparing") as announce:
-        found = verdict.compare(subject, reference, arrays, tolerance, searches=search, announce=announce)
+        found = verdict.compare(subject, reference, [arrays], tolerance, searches=search, announce=announce)
     if as_json:
         print(json.dumps(report.as_json(subject, reference, found)))
     else:
         print_lines(report.lines(subject, reference, found, all_layers=layers, searched=search))
+    if save is not None:
+        proof.choice_from(found, subject, 1).save(save)
     raise typer.Exit(0 if found.agrees else OUTPUTS_DIFFER)

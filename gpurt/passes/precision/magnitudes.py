@@ -87,7 +87,9 @@ def _merged(parts: Sequence[Magnitude]) -> Magnitude:
     """Of a value that has elements of each."""
     is_learned = any(each.is_learned for each in parts)
     return Magnitude(
-        *(max(getattr(each, name) for each in parts) for name in ("typical", "peak", "worst")),
+        max(each.typical for each in parts),
+        max(each.peak for each in parts),
+        max(each.worst for each in parts),
         is_measured=all(each.is_measured for each in parts),
         is_counted=any(each.is_counted for each in parts) and not is_learned,
         is_learned=is_learned,

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from gpurt.graph.facts import Operation
+from gpurt.graph.facts import Operation, constant
 from gpurt.passes.precision import layers, resolution
 from gpurt.passes.precision.magnitudes import Magnitudes
 
@@ -22,6 +22,7 @@ class Need:
 
 class Needs:
     def __init__(self, graph: ir.Graph, half_type: np.dtype) -> None:
+        self._half_type = half_type
         limits = ml_dtypes.finfo(half_type)
         self._largest, self._smallest = float(limits.max), float(limits.smallest_normal)
         self._largest_whole = 2.0 ** (limits.nmant + 1)
@@ -40,8 +41,9 @@ class Needs:
         is_exact = node.op_type in layers.PRODUCTS and resolution.is_exact_so_far(node, self.magnitudes)
         if is_exact and node.outputs[0] in self._fine:
             return Need(f"the result leads to {self._fine[node.outputs[0]]}")
-        for each in map(self.magnitudes.__getitem__, operands):
-            if each.is_counted and each.peak > self._largest_whole:
+        for value in operands:
+            each = self.magnitudes[value]
+            if each.is_counted and each.peak > self._largest_whole and not self._is_exact_constant(value):
                 return Need("an operand holds whole numbers that 16 bits may not")
             if each.peak > self._largest:
                 return Need(f"an operand may pass {self._largest:,.0f}")
@@ -60,6 +62,9 @@ class Needs:
         if (size.worst if can_widen else size.peak) > self._largest:
             return Need(f"the result may pass {self._largest:,.0f}", only_result=can_widen)
         return None
+
+    def _is_exact_constant(self, value: ir.Value) -> bool:
+        return (array := constant(value)) is not None and np.array_equal(array.astype(self._half_type), array)
 
     def _of_step(self, node: ir.Node, operands: list[ir.Value]) -> Need | None:
         result, size = node.outputs[0], self.magnitudes[node.outputs[0]]

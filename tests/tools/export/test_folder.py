@@ -63,9 +63,7 @@ def test_choices_are_checked(device, precision, dense, tmp_path):
         export_python(str(dense), tmp_path / "out", device, precision)
 
 
-@pytest.mark.parametrize(
-    ("folder", "name"), [("ocr-v6.1", "ocr_v6_1"), ("3d", "model_3d"), ("json", "model_json")]
-)
+@pytest.mark.parametrize(("folder", "name"), [("ocr-v6.1", "ocr_v6_1"), ("3d", "model_3d"), ("json", "model_json")])
 def test_package_names_can_be_imported(folder, name):
     assert package_name(Path(folder)) == name
 

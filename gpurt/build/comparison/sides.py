@@ -1,6 +1,6 @@
 """One way of running a model, as it is or with its inner values as further outputs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
@@ -8,11 +8,11 @@ import onnx_ir as ir
 from gpurt.build.assemble import assemble
 from gpurt.build.lower import lower, with_new_outputs
 from gpurt.build.settings import HALF_TYPES, Settings
-from gpurt.frontends import Imported, read_model
+from gpurt.build.stages import Built
+from gpurt.frontends import Imported
 from gpurt.graph.edit import ORIGIN, captured, is_port, subgraphs, walk
 from gpurt.graph.facts import facts
 from gpurt.kernels_cuda.launch.site import PORTABLE_TARGET
-from gpurt.model import Model
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Tap:
 class Watched:
     """The model's outputs are followed by one for each tap."""
 
-    model: Model
+    model: Built
     taps: list[Tap]
     output_parents: list[frozenset[str]]
     lowerable: list[str]  # The layers that compute in less than float32, in running order.
@@ -37,7 +37,7 @@ class Watched:
 
 @dataclass(frozen=True)
 class Side:
-    source: str
+    read: Callable[[], Imported]
     settings: Settings
 
     @property
@@ -62,18 +62,18 @@ class Side:
     def keeping(self, layers: Collection[str]) -> "Side":
         return replace(self, settings=replace(self.settings, fp32_layers=self.settings.fp32_layers | set(layers)))
 
-    def load(self, exposing: Sequence[str] = ()) -> Model:
-        imported = read_model(self.source)
+    def load(self, exposing: Sequence[str] = ()) -> Built:
+        imported = self.read()
         values = {value.name: value for node in imported.graph for value in node.outputs}
         return self._load(imported, [values[name] for name in exposing])
 
-    def _load(self, imported: Imported, exposing: Sequence[ir.Value]) -> Model:
+    def _load(self, imported: Imported, exposing: Sequence[ir.Value]) -> Built:
         _expose(imported.graph, exposing)
-        return Model(assemble(lower(imported, self._settings_used)))
+        return assemble(lower(imported, self._settings_used))
 
     def watch(self) -> Watched:
         """Values are exposed after the rewrites, so that they are those of the graph that really runs."""
-        imported = read_model(self.source)
+        imported = self.read()
         graph = imported.graph
         for value in (value for node in graph for value in node.outputs if value.name):
             value.meta[ORIGIN] = value.name
@@ -98,7 +98,7 @@ class Side:
         if lowered is not None:
             _expose(graph, exposed)
         return Watched(
-            self._load(imported, exposed) if lowered is None else Model(assemble(with_new_outputs(lowered))),
+            self._load(imported, exposed) if lowered is None else assemble(with_new_outputs(lowered)),
             list(taps.values()),
             [nearest.get(value, frozenset()) for value in outputs],
             list(dict.fromkeys(lowerable)),

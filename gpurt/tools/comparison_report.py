@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from gpurt.tools.comparison.distance import Distance
-from gpurt.tools.comparison.sides import Side, Tap
-from gpurt.tools.comparison.verdict import Verdict
+from gpurt.build.comparison.distance import Distance
+from gpurt.build.comparison.sides import Side, Tap
+from gpurt.build.comparison.verdict import LOWER_PRECISIONS, Verdict
 
 
 def _advice(subject: Side, verdict: Verdict) -> list[str] | None:
@@ -37,7 +37,7 @@ def lines(subject: Side, reference: Side, verdict: Verdict, *, all_layers: bool,
         yield from ("", f"With {len(kept)} layer(s) kept in float32:", *outputs(verdict.cured), "")
         yield f"In Python:   gpurt.load(..., keep_fp32={kept!r})"
         yield f"In a shell:  {shlex.join(f'--keep-fp32={name}' for name in kept)}"
-    elif searched and not verdict.agrees and subject.precision in ("fp16", "bf16", "int8"):
+    elif searched and not verdict.agrees and subject.precision in LOWER_PRECISIONS:
         yield "Keeping layers in float32 does not cure it. Compare at --precision fp32 to look for another cause."
 
 

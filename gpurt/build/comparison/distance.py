@@ -18,8 +18,13 @@ class Distance:
     largest: float  # That magnitude.
     fault: str = ""  # What no number can say, such as an overflow.
 
+    @property
+    def severity(self) -> float:
+        """The least tolerance that it meets."""
+        return math.inf if self.fault else max(self.error, self.worst / _WORST_ALLOWANCE)
+
     def exceeds(self, tolerance: float) -> bool:
-        return bool(self.fault) or self.error > tolerance or self.worst > _WORST_ALLOWANCE * tolerance
+        return self.severity > tolerance
 
     def __str__(self) -> str:
         return self.fault or f"error {self.error:.2e}, worst {self.worst:.2e}"
@@ -30,7 +35,7 @@ def distance(found: Any, expected: Any) -> Distance:
         if type(found) is not type(expected) or len(found or ()) != len(expected or ()):
             return Distance(0, 0, 0, "it has another number of items")
         items = map(distance, found or (), expected or ())
-        return max(items, key=lambda each: (bool(each.fault), each.error), default=Distance(0, 0, 0))
+        return max(items, key=lambda each: each.severity, default=Distance(0, 0, 0))
     found, expected = np.asarray(found), np.asarray(expected)
     if found.shape != expected.shape:
         return Distance(0, 0, 0, f"its shape is {list(found.shape)}, not {list(expected.shape)}")
