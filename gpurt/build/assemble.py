@@ -21,7 +21,8 @@ from gpurt.passes.padding.pad_graph import padded
 from gpurt.plan import report
 from gpurt.plan.steps import Plan
 from gpurt.plan.symbols import Sizes
-from gpurt.runtime.executors import CpuExecutor, Executor, GpuExecutor
+from gpurt.runtime.cpu.executor import CpuExecutor
+from gpurt.runtime.executors import Executor, GpuExecutor
 from gpurt.runtime.loaded import make_binders
 from gpurt.support.errors import Error
 from gpurt.support.mapped import Spill

@@ -172,7 +172,16 @@ class Body:
     captured: list[ir.Value]
 
 
-Step: TypeAlias = Segment | HostStep | SizesStep | TrimStep
+@dataclass(eq=False)
+class Stretch:
+    """Host steps in which no size depends on the data. Only the CPU's executor makes these, in its copy of a plan."""
+
+    inputs: list[ir.Value]
+    outputs: list[ir.Value]
+    run: Callable[[Sequence[Any]], Sequence[Any]]
+
+
+Step: TypeAlias = Segment | HostStep | SizesStep | TrimStep | Stretch
 
 
 def reads_of(step: Step) -> list[ir.Value | None]:
@@ -180,13 +189,13 @@ def reads_of(step: Step) -> list[ir.Value | None]:
         return [*step.node.inputs, *(value for body in step.bodies.values() for value in body.captured)]
     if isinstance(step, TrimStep):
         return list(step.node.inputs)
-    return list(step.inputs) if isinstance(step, Segment) else []
+    return list(step.inputs) if isinstance(step, Segment | Stretch) else []
 
 
 def writes_of(step: Step) -> list[ir.Value]:
     if isinstance(step, HostStep | TrimStep):
         return list(step.node.outputs)
-    return list(step.outputs) if isinstance(step, Segment) else [step.value]
+    return list(step.outputs) if isinstance(step, Segment | Stretch) else [step.value]
 
 
 @dataclass(eq=False)

@@ -16,7 +16,6 @@ from gpurt.graph.shapes.assumptions import UnplannedSizeError
 from gpurt.plan.report import describe_steps
 from gpurt.plan.steps import Plan
 from gpurt.plan.symbols import Sizes
-from gpurt.runtime.blas_threads import blas_limited_to
 from gpurt.runtime.context import Context
 from gpurt.runtime.interpreter import Interpreter
 from gpurt.runtime.loaded import Binders, LoadedPlan, make_binders
@@ -41,22 +40,6 @@ class Executor(Protocol):
 
     def describe(self) -> Iterable[str]:
         """Lines for `explain()`."""
-
-
-class CpuExecutor:
-    def __init__(self, plan: Plan, threads: int | None = None) -> None:
-        self._plan, self._threads = plan, threads
-        self._interpreter = Interpreter(plan)
-
-    def run(self, inputs: Sequence[Any], *, on_device: bool = False, in_place: bool = False) -> list[Any]:
-        with contextlib.nullcontext() if self._threads is None else blas_limited_to(self._threads):
-            return owned(self._interpreter.run(inputs, {}, None), inputs)
-
-    def shrink(self) -> int:
-        return 0  # Nothing is kept between calls.
-
-    def describe(self) -> Iterable[str]:
-        return describe_steps(self._plan)
 
 
 class GpuExecutor:

@@ -17,7 +17,7 @@ from gpurt.graph.faults import attempting, unforeseen
 from gpurt.graph.shapes.arithmetic import compile_dims
 from gpurt.graph.shapes.numbers import array_of
 from gpurt.numpy_ops.registry import DATA_ERRORS, failure
-from gpurt.plan.steps import HostStep, Plan, Segment, SizesStep, Step, TrimStep, reads_of, writes_of
+from gpurt.plan.steps import HostStep, Plan, Segment, SizesStep, Step, Stretch, TrimStep, reads_of, writes_of
 from gpurt.plan.symbols import Sizes, read_symbols
 from gpurt.runtime.observer import CURRENT, Observer, from_environment
 from gpurt.runtime.stopping import STOP
@@ -94,6 +94,8 @@ def _prepare(step: Step) -> _Run:
         return _prepare_sizes(step.value)
     if isinstance(step, TrimStep):
         return Trimmer(step)
+    if isinstance(step, Stretch):
+        return lambda inputs, _sizes, _context: step.run(inputs)
     return _prepare_control_flow(step) if step.bodies else _prepare_op(step)
 
 

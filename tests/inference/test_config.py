@@ -17,7 +17,7 @@ from gpurt import inference
 from gpurt.cli import main
 from gpurt.inference import Config, PrecisionType, inert
 from gpurt.inference.op_names import onnx_ops
-from gpurt.runtime import executors
+from gpurt.runtime.cpu import executor
 from tests.inference.recognizer import assert_scores, line
 
 
@@ -118,7 +118,7 @@ def test_the_thread_limit_holds_during_a_run_only(exports, monkeypatch):
         return {each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"}
 
     seen, config = [], Config(exports["pir"] / "recognizer")
-    monkeypatch.setattr(executors, "owned", lambda results, _: (seen.append(blas_threads()), results)[1])
+    monkeypatch.setattr(executor, "owned", lambda results, _: (seen.append(blas_threads()), results)[1])
     with threadpoolctl.threadpool_limits(2):
         scores(config)
         config.set_cpu_math_library_num_threads(1)

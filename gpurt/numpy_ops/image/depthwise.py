@@ -11,12 +11,12 @@ _BAND_ROWS = 4
 # Channels are unfolded in pieces of this size, so that they stay in cache.
 _PIECE_ELEMENTS = 1 << 16
 # Rows shorter than this cost more in NumPy's loop set-up than in arithmetic.
-_SHORT_ROW = 20
+SHORT_ROW = 20
 
 
 def depthwise(x: np.ndarray, w: np.ndarray, windows: Windows) -> np.ndarray | None:
     """One filter of `w`, shaped (channels, height, width), for each channel. None if the general form must do it."""
-    if windows.axes[1].count < min(_SHORT_ROW, len(w)):
+    if windows.axes[1].count < min(SHORT_ROW, len(w)):
         return _channels_last(x, w, windows)
     result = _banded(x, w, windows)
     # The band's zeros turn one infinity or NaN into NaNs in windows that do not hold it.
@@ -34,7 +34,7 @@ def _channels_last(x: np.ndarray, w: np.ndarray, windows: Windows) -> np.ndarray
     return result
 
 
-def _band(w: np.ndarray, vertical: WindowAxis, rows: int) -> np.ndarray:
+def band_matrices(w: np.ndarray, vertical: WindowAxis, rows: int) -> np.ndarray:
     """For each channel, the matrix from (input row, horizontal tap) to each of `rows` output rows."""
     span = (vertical.kernel - 1) * vertical.dilation + 1
     band = np.zeros((len(w), rows, (rows - 1) * vertical.stride + span, w.shape[2]), w.dtype)
@@ -48,7 +48,7 @@ def _banded(x: np.ndarray, w: np.ndarray, windows: Windows) -> np.ndarray:
     vertical, horizontal = windows.axes
     tiles = -(-vertical.count // _BAND_ROWS)
     rows = -(-vertical.count // tiles)
-    band = _band(w, vertical, rows)
+    band = band_matrices(w, vertical, rows)
     # The last tile may run past the last output row, over more zeros.
     height = vertical.padded_size + (tiles * rows - vertical.count) * vertical.stride
     pieces = list(block_slices(len(w), height * horizontal.kernel * horizontal.count, _PIECE_ELEMENTS))

@@ -67,7 +67,10 @@ class Forward:
             return [self._segment(step)]
         if isinstance(step, TrimStep):
             return self._trim(step)
-        return self._sizes(step) if isinstance(step, SizesStep) else self._op(step)
+        if isinstance(step, SizesStep):
+            return self._sizes(step)
+        assert isinstance(step, HostStep)
+        return self._op(step)
 
     def _segment(self, segment: Segment) -> str:
         function, symbols = self._segments.add(segment)

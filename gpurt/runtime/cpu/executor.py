@@ -1,0 +1,42 @@
+"""A call on the CPU, from checked inputs to outputs that the caller owns."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+from gpurt.plan.report import describe_steps
+from gpurt.plan.steps import Plan
+from gpurt.runtime.blas_threads import count_blas_threads, limit_blas, unlimit_blas
+from gpurt.runtime.cpu.replaying import Replayer, Workspace
+from gpurt.runtime.cpu.stretches import with_stretches
+from gpurt.runtime.interpreter import Interpreter
+from gpurt.runtime.outputs import owned
+
+
+class CpuExecutor:
+    def __init__(self, plan: Plan, threads: int | None = None) -> None:
+        available = count_blas_threads()
+        self._plan, self._limit = plan, threads if threads is not None and threads < available else None
+        self._idle: list[Workspace] = []
+        self._interpreter = Interpreter(with_stretches(plan, partial(Replayer, self._idle, self._limit or available)))
+
+    def run(self, inputs: Sequence[Any], *, on_device: bool = False, in_place: bool = False) -> list[Any]:
+        interpreter = self._step_by_step if self._interpreter.is_observed() else self._interpreter
+        if self._limit is None:
+            return owned(interpreter.run(inputs, {}, None), inputs)
+        limit_blas(self._limit)
+        try:
+            return owned(interpreter.run(inputs, {}, None), inputs)
+        finally:
+            unlimit_blas(self._limit)
+
+    def shrink(self) -> int:
+        self._idle.clear()
+        return 0  # Only a GPU's bytes are counted.
+
+    def describe(self) -> Iterable[str]:
+        return describe_steps(self._plan)
+
+    @cached_property
+    def _step_by_step(self) -> Interpreter:
+        return Interpreter(self._plan)

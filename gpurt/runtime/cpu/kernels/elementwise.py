@@ -1,0 +1,133 @@
+"""Elementwise ops, as formulas whose last argument is the output. That may be the memory of an input."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpurt.graph.facts import FLOAT32
+from gpurt.numpy_ops.dtypes import numpy_dtype
+from gpurt.runtime.cpu.ops import KERNELS, kernel
+from gpurt.runtime.cpu.recorder import Recorder
+
+# Costs are rough nanoseconds for each element. They only decide whether threads share the work.
+PASS_COST = 0.25
+EXP_COST = 2.0
+
+
+def numbers(*values: float) -> list[np.ndarray]:
+    """A ufunc takes these in half the time that it needs for a Python float."""
+    return [np.array(value, FLOAT32) for value in values]
+
+
+clip = np.ndarray.clip  # `np.maximum` of a scalar is not vectorised, and `np.clip` is slow to start.
+ZERO, ONE, INFINITY, MINUS_INFINITY, _LARGE = numbers(0, 1, np.inf, -np.inf, 1e4)
+# The normal distribution's tail beyond a is 1 / P(a)^16. A minimax fit, highest power first, for GELU within 3e-7.
+_TAIL = numbers(6.21665277e-06, 4.66714281e-05, 5.12728624e-05, 0.00340928976, 0.0220837046, 0.052073978, 1.04427382)
+
+
+def _relu(x: np.ndarray, out: np.ndarray) -> None:
+    clip(x, ZERO, INFINITY, out)
+
+
+def _gelu(x: np.ndarray, out: np.ndarray) -> None:
+    """relu(x) - |x| * tail(|x|), which needs no exponential: NumPy's costs as much as twelve multiplications."""
+    magnitude, divisor = np.empty(x.shape, FLOAT32), np.empty(x.shape, FLOAT32)
+    np.absolute(clip(x, MINUS_INFINITY, _LARGE, magnitude), magnitude)
+    np.multiply(magnitude, _TAIL[0], divisor)
+    for coefficient in _TAIL[1:-1]:
+        np.add(divisor, coefficient, divisor)
+        np.multiply(divisor, magnitude, divisor)
+    np.add(divisor, _TAIL[-1], divisor)
+    for _ in range(4):
+        np.square(divisor, divisor)
+    np.divide(magnitude, divisor, magnitude)
+    np.subtract(clip(x, ZERO, INFINITY, out), magnitude, out)
+
+
+def _sigmoid(x: np.ndarray, out: np.ndarray) -> None:
+    np.exp(np.negative(x, out), out)
+    np.divide(ONE, np.add(out, ONE, out), out)
+
+
+def _hard_sigmoid(alpha: np.ndarray, beta: np.ndarray, x: np.ndarray, out: np.ndarray) -> np.ndarray:
+    return clip(np.add(np.multiply(x, alpha, out), beta, out), ZERO, ONE, out)
+
+
+def _hard_swish(alpha: np.ndarray, beta: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
+    np.multiply(x, _hard_sigmoid(alpha, beta, x, np.empty(x.shape, FLOAT32)), out)
+
+
+def _through_op(function: Callable[..., Any], *arrays: np.ndarray) -> None:
+    (arrays[-1][...],) = function(*arrays[:-1])
+
+
+def _convert(x: np.ndarray, out: np.ndarray) -> None:
+    out[...] = x
+
+
+def _map(formula: Callable[..., object], cost: float, recorder: Recorder, *operands: np.ndarray) -> bool:
+    for operand in operands:
+        if operand is None or operand.dtype != FLOAT32:
+            return False
+    shape = np.broadcast(*operands).shape if len(operands) > 1 else operands[0].shape
+    recorder.map(formula, operands, recorder.output_over(shape), cost)
+    return True
+
+
+_FORMULAS: dict[str, tuple[Callable[..., object], float]] = {
+    "Abs": (np.absolute, PASS_COST),
+    "Add": (np.add, PASS_COST),
+    "Div": (np.divide, PASS_COST),
+    "Exp": (np.exp, EXP_COST),
+    "HardSwish": (partial(_hard_swish, *numbers(1 / 6, 0.5)), 3 * PASS_COST),
+    "Mul": (np.multiply, PASS_COST),
+    "Neg": (np.negative, PASS_COST),
+    "Reciprocal": (np.reciprocal, PASS_COST),
+    "Relu": (_relu, PASS_COST),
+    "Sigmoid": (_sigmoid, EXP_COST),
+    "Sqrt": (np.sqrt, 2 * PASS_COST),
+    "Sub": (np.subtract, PASS_COST),
+    "Tanh": (np.tanh, EXP_COST),
+}
+KERNELS.update({op_type: partial(_map, *formula) for op_type, formula in _FORMULAS.items()})
+
+
+@kernel("Celu", "Cos", "Elu", "Erf", "LeakyRelu", "Log", "Mish", "PRelu", "Selu", "Sin", "Softplus", "Swish")
+def by_its_op(recorder: Recorder, *operands: np.ndarray) -> bool:
+    return _map(partial(_through_op, recorder.op.function), EXP_COST, recorder, *operands)
+
+
+@kernel("Gelu")
+def gelu(recorder: Recorder, x: np.ndarray) -> bool:
+    is_exact = recorder.op.attributes.get("approximate", "none") == "none"
+    return _map(_gelu, 10 * PASS_COST, recorder, x) if is_exact else by_its_op(recorder, x)
+
+
+@kernel("HardSigmoid")
+def hard_sigmoid(recorder: Recorder, x: np.ndarray) -> bool:
+    line = numbers(recorder.op.attributes.get("alpha", 0.2), recorder.op.attributes.get("beta", 0.5))
+    return _map(partial(_hard_sigmoid, *line), 2 * PASS_COST, recorder, x)
+
+
+@kernel("Clip")
+def clip_between(
+    recorder: Recorder, x: np.ndarray, low: np.ndarray | None = None, high: np.ndarray | None = None
+) -> bool:
+    low, high = MINUS_INFINITY if low is None else low, INFINITY if high is None else high
+    return _map(clip, PASS_COST, recorder, x, low.reshape(()), high.reshape(()))
+
+
+@kernel("Pow")
+def power(recorder: Recorder, x: np.ndarray, exponent: np.ndarray) -> bool:
+    is_square = recorder.op.is_constant[1] and exponent.size == 1 and exponent.ndim <= x.ndim and exponent.item() == 2
+    return _map(np.square, PASS_COST, recorder, x) if is_square else by_its_op(recorder, x, exponent)
+
+
+@kernel("Cast")
+def cast(recorder: Recorder, x: np.ndarray) -> bool:
+    if numpy_dtype(recorder.op.attributes["to"]) != FLOAT32:
+        return False
+    recorder.map(_convert, [x], recorder.output(x.shape), PASS_COST)
+    return True

@@ -1,0 +1,25 @@
+"""Lowers the CPU's thresholds, so that small tensors are cut into pieces, chained and shared among threads."""
+
+from gpurt.runtime.cpu import arena, chains, executor, recorder
+from gpurt.runtime.cpu.kernels import attention, convolution, depthwise, products, reductions
+
+THRESHOLDS = [
+    (arena, "_SMALLEST_SHARED", 1),
+    (attention, "_SCORE_ELEMENTS", 300),
+    (chains, "_PIECE_ELEMENTS", 50),
+    (chains, "_SHARED_PIECE_ELEMENTS", 500),
+    (convolution, "_BAND_ELEMENTS", 500),
+    (convolution, "_LEAST_COLUMNS", 30),
+    (depthwise, "SHORT_ROW", 3),
+    (depthwise, "_PIECE_ELEMENTS", 2000),
+    (products, "_FEW_ROWS", 2),
+    (recorder, "_LEAST_FIRST_SHARED", 0),
+    (recorder, "_LEAST_LANE", 1),
+    (reductions, "_PIECE_ELEMENTS", 100),
+    (executor, "count_blas_threads", lambda: 3),
+]
+
+
+def shrink(monkeypatch):
+    for threshold in THRESHOLDS:
+        monkeypatch.setattr(*threshold)
