@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from gpurt.cli.formulas import size_from
 from gpurt.cli.options import assignments
 from gpurt.support.errors import Error
 from gpurt.support.specs import Profile, Spec
@@ -72,13 +73,14 @@ def profile_for(arrays: Mapping[str, np.ndarray]) -> dict[str, Profile]:
 
 
 def _settled(spec: Spec, sizes: Mapping[str, int], purpose: str, alternative: str) -> Shape:
-    if spec.shape is None or any(isinstance(each, str) and each not in sizes for each in spec.shape):
+    shape = [size_from(each, sizes) if isinstance(each, str) else each for each in spec.shape or ()]
+    if spec.shape is None or None in shape:
         form = "x".join(str(each) if isinstance(each, int) else "?" for each in spec.shape or ()) or "SIZES"
         raise Error(
             f"{purpose} needs the open sizes of the input {spec}. "
             f"Fill them in as --shape {spec.name}={form}{alternative}."
         )
-    return tuple(sizes[each] if isinstance(each, str) else each for each in spec.shape)
+    return tuple(size for size in shape if size is not None)
 
 
 def _sample(spec: Spec, shape: Shape, generator: np.random.Generator) -> np.ndarray:

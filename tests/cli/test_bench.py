@@ -162,3 +162,39 @@ def test_refusals(command, monkeypatch, arguments, fragment):
     result = command("bench", *QUICK, *arguments.split())
     assert (result.status, result.out) == (1, "")
     assert fragment in result.err
+
+
+@pytest.mark.parametrize(
+    ("declared", "result", "shape", "items"),
+    [
+        ((3, "h", "w"), ("found", 4), (3, 64, 48), 1),
+        ((3, "h", "w"), (3, "h", "w"), (3, 64, 48), 1),
+        (("h", "w", 3), (1, 1000), (64, 48, 3), 1),
+        (("n", 3, "h", "w"), ("n", 1000), (3, 3, 64, 48), 3),
+        ((3, 3, 64, 48), (3, 1000), (3, 3, 64, 48), 3),
+        (("batch_size", 9), (), (5, 9), 5),
+    ],
+)
+def test_only_a_batch_axis_counts_items(declared, result, shape, items):
+    floats = np.dtype(np.float32)
+    assert timing.count_items([Spec("x", floats, declared)], [Spec("y", floats, result)], {"x": shape}) == items
+
+
+@pytest.mark.parametrize(("formula", "size"), [("past + length", 12), ("past+1", 10), ("2*(past - length)//4", 3)])
+def test_a_size_follows_from_those_in_its_formula(formula, size):
+    declared = {"ids": (1, "length"), "cache": (1, "past"), "mask": (1, formula)}
+    assert points(declared, "ids=1x3", "cache=1x9")[0].shapes["mask"] == (1, size)
+
+
+@pytest.mark.parametrize("formula", ["past + other", "past ** 2", "past // 0", "1 - past", "exit()", "past +"])
+def test_any_other_formula_must_be_filled_in(formula):
+    with pytest.raises(gpurt.Error, match="--shape mask=1x"):
+        points({"cache": (1, "past"), "mask": (1, formula)}, "cache=1x9")
+
+
+def test_a_long_profile_keeps_its_slowest_steps_in_sight(command):
+    chain = " ".join(f"v{index + 1} = Tanh(v{index})" for index in range(60))
+    save_model(f"(float[4] v0) => (float[4] v60) {{{chain}}}")
+    text = command("bench", *QUICK, "--profile").out
+    assert text.count("Tanh") < 2 * 15 + 2 and "45 more steps take" in text and "100.0%     60  Tanh" in text
+    assert command("bench", *QUICK, "--profile", "--top", "0").out.count("\n") > 60

@@ -162,6 +162,11 @@ def test_distance(found, expected, error, fault):
     assert measured.error == pytest.approx(error) and fault in measured.fault and bool(measured.fault) == bool(fault)
 
 
+def test_integers_are_told_by_the_share_that_differ():
+    assert str(distance(np.array([1, 2, 3, 9]), np.array([1, 2, 3, 4]))) == "25% of its values differ"
+    assert str(distance(np.array([True]), np.array([True]))) == "all its values are equal"
+
+
 def test_one_wrong_element_among_many_is_not_averaged_away():
     expected = np.ones(10**6)
     assert distance(np.concatenate([[0], expected[1:]]), expected).exceeds(2e-2)

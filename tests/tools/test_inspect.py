@@ -142,6 +142,7 @@ def test_unsupported_ops_are_all_named(command, tmp_path):
     assert [op for op, layer in layers.items() if layer["runner"] == "unsupported"] == ["Relu", "Neg"]
     text = command("inspect", path, "--device", "cpu").out
     assert all(part in text for part in ("It does not load", "acme::Relu is not", "acme::Neg is not", "'x0': float32"))
+    assert text.splitlines()[1].startswith("It does not load")
 
 
 def test_mistakes_leave_an_old_page_alone(command, tmp_path, monkeypatch):

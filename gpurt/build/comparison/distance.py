@@ -14,19 +14,21 @@ _MASK = -1e30  # Below this a number stands for "never", which minus infinity do
 @dataclass(frozen=True)
 class Distance:
     error: float  # Root mean square, relative to the reference's. Of integers, the share that differ.
-    worst: float  # The largest difference, relative to the reference's largest magnitude.
+    worst: float | None  # The largest difference, relative to the reference's largest magnitude. Integers have none.
     largest: float  # That magnitude.
     fault: str = ""  # What no number can say, such as an overflow.
 
     @property
     def severity(self) -> float:
         """The least tolerance that it meets."""
-        return math.inf if self.fault else max(self.error, self.worst / _WORST_ALLOWANCE)
+        return math.inf if self.fault else max(self.error, (self.worst or 0) / _WORST_ALLOWANCE)
 
     def exceeds(self, tolerance: float) -> bool:
         return self.severity > tolerance
 
     def __str__(self) -> str:
+        if self.worst is None:
+            return f"{100 * self.error:.3g}% of its values differ" if self.error else "all its values are equal"
         return self.fault or f"error {self.error:.2e}, worst {self.worst:.2e}"
 
 
@@ -40,7 +42,7 @@ def distance(found: Any, expected: Any) -> Distance:
     if found.shape != expected.shape:
         return Distance(0, 0, 0, f"its shape is {list(found.shape)}, not {list(expected.shape)}")
     if expected.dtype.kind in "biuOSUT":
-        return Distance(np.count_nonzero(found != expected) / max(expected.size, 1), 0, 0)
+        return Distance(np.count_nonzero(found != expected) / max(expected.size, 1), None, 0)
     found, expected = found.astype(np.float64), expected.astype(np.float64)
     is_masked = (expected < _MASK) & (found < _MASK)
     is_number = np.isfinite(expected) & ~is_masked

@@ -32,6 +32,9 @@ def bench(
     seconds: Annotated[float, typer.Option("--seconds", metavar="SECONDS", help="About how long to time for.")] = 2.0,
     plot: Annotated[Path | None, typer.Option(metavar="FILE.svg", help="Draw the sweep, as SVG or PNG.")] = None,
     profile: Annotated[bool, typer.Option("--profile", help="Give each step's time and roofline share.")] = False,
+    top: Annotated[
+        int, typer.Option("--top", metavar="N", min=0, help="How many of the slowest steps to list. 0 lists all.")
+    ] = 15,
     trace: Annotated[
         Path | None, typer.Option(metavar="FILE.json", help="Profile, and write one call's timeline for Perfetto.")
     ] = None,
@@ -81,7 +84,9 @@ def bench(
             announce(f"Timing size {number} of {len(points)}" if sweep.is_wanted else "Timing")
             try:
                 with timing.resident(model, _arrays(model, given, point)) as work:
-                    visit = timing.Visit(point.sizes, point.shapes, timing.measure(work, seconds / len(points)))
+                    times = timing.measure(work, seconds / len(points))
+                items = timing.count_items(model.inputs, model.outputs, point.shapes)
+                visit = timing.Visit(point.sizes, point.shapes, times, items=items)
             except gpurt.Error as error:
                 visit = timing.Visit(point.sizes, point.shapes, None, str(error))
             visits.append(visit)
@@ -105,7 +110,7 @@ def bench(
         lines += [f"load        {load_ms:10.3f} ms", *report.timing_lines(first.timing, first.items)]
         if steps is not None:
             found["profile"] = report.as_json(steps, first.timing.median)
-            lines += ["", *report.lines(steps, first.timing.median, on_gpu=model.device != "cpu")]
+            lines += ["", *report.lines(steps, first.timing.median, on_gpu=model.device != "cpu", top=top)]
     if as_json:  # Before any file, so that a failure to write one loses no figure.
         print(json.dumps(found))
     else:

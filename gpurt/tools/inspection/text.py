@@ -11,15 +11,17 @@ _NAMES_SHOWN = 3
 
 def summary(found: Survey) -> Iterator[str]:
     yield found.source + (f", written by {found.producer!r}" if found.producer else "")
+    if found.problem is not None:
+        yield f"It does not load. {found.problem}"
     for title, ports in (("Inputs", found.inputs), ("Outputs", found.outputs)):
         yield from ("", f"{title}:", *(f"  {spec}" for spec in ports))
     yield from ("", "Weights:" if found.weights else "No weights.")
     for dtype, each in found.weights.items():
         yield f"  {dtype}: {each.tensors:,} tensors, {each.elements:,} elements, {each.bytes / 1e6:,.2f} MB"
-    yield from ("", f"Ops ({sum(found.ops.values()):,}):", f"  {_counted(found.ops)}", "")
+    yield from ("", f"Ops ({sum(found.ops.values()):,}):", f"  {_counted(found.ops)}")
     if found.problem is not None:
-        yield f"It does not load. {found.problem}"
         return
+    yield ""
     yield f"On {found.device}, with the {found.backend} backend in {found.precision}, once optimised:"
     groups: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     reasons: dict[tuple[str, str], list[Layer]] = defaultdict(list)

@@ -9,6 +9,7 @@ from gpurt.tools.profiling.timing import ROUNDS_FOR_PERCENTILE, Timing, Visit
 
 _MOST_NAMES = 8  # An engine may hold a whole model.
 _WIDEST_LABEL = 32
+_MOST_KINDS = 5
 
 
 def _table(rows: Sequence[Sequence[str]], alignments: str) -> Iterator[str]:
@@ -24,12 +25,27 @@ def title(step: Step) -> str:
     return ", ".join(step.layers[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
 
 
-def lines(found: Profile, median_ms: float, *, on_gpu: bool) -> Iterator[str]:
-    """The slowest step comes first."""
+def _label(step: Step) -> str:
+    return step.label if len(step.label) <= _WIDEST_LABEL else f"{step.label[: _WIDEST_LABEL - 3]}..."
+
+
+def _by_kind(found: Profile) -> Iterator[str]:
+    times: dict[str, list[float]] = {}
+    for line in found.lines:
+        times.setdefault(_label(line.step), []).append(line.milliseconds)
+    rows = [("ms", "time", "steps", "ops")]
+    for label, each in sorted(times.items(), key=lambda item: -sum(item[1]))[:_MOST_KINDS]:
+        rows.append((f"{sum(each):.3f}", f"{sum(each) / (found.milliseconds or 1):.1%}", str(len(each)), label))
+    return _table(rows, ">>><")
+
+
+def lines(found: Profile, median_ms: float, *, on_gpu: bool, top: int = 0) -> Iterator[str]:
+    """The slowest step comes first. If `top` leaves some out, the totals for each kind of step follow."""
+    ordered = sorted(found.lines, key=lambda each: -each.milliseconds)
+    shown = ordered[: top or None]
     rows = [("ms", "time", "runs", "MFLOP", "MB", "roofline", "bound", "ops", "layers")]
-    for line in sorted(found.lines, key=lambda each: -each.milliseconds):
+    for line in shown:
         step, share = line.step, line.roofline_share
-        label = step.label if len(step.label) <= _WIDEST_LABEL else f"{step.label[: _WIDEST_LABEL - 3]}..."
         rows.append(
             (
                 f"{line.milliseconds:.3f}",
@@ -39,15 +55,18 @@ def lines(found: Profile, median_ms: float, *, on_gpu: bool) -> Iterator[str]:
                 f"{step.cost.nbytes / 1e6:.3f}",
                 "-" if share is None else f"{share:.1%}",
                 "host" if on_gpu and not step.on_gpu else line.bound or "-",
-                label,
+                _label(step),
                 f"for {title(step)}" if step.is_copy else title(step),
             )
         )
     yield from _table(rows, ">>>>>><<<")
+    if rest := ordered[len(shown) :]:
+        yield f"{len(rest):,} more steps take {sum(each.milliseconds for each in rest):.3f} ms. --top 0 lists them."
+        yield from ("", *_by_kind(found))
     yield ""
     yield f"steps       {found.milliseconds:10.3f} ms  the sum of their medians over {found.rounds} calls"
-    if on_gpu:
-        yield f"{'':27}timed one by one; an ordinary call replays a graph, with shorter gaps"
+    ordinary = "replays a graph, with shorter gaps" if on_gpu else "joins them and reuses their memory"
+    yield f"{'':27}timed one by one; an ordinary call {ordinary}"
     work = f"{found.cost.total_flops / 1e6:,.1f} MFLOP and {found.cost.nbytes / 1e6:,.1f} MB"
     yield f"roofline    {found.floor_ms:10.3f} ms  for {work}: {found.floor_ms / median_ms:.1%} of the median call"
     peaks = found.peaks

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 from gpurt.model import Model
 from gpurt.runtime.inputs import host_array
 from gpurt.runtime.transfers import asarray
+from gpurt.support.specs import Spec
 
 LEAST_ROUNDS = 5
 MOST_ROUNDS = 10_000
@@ -60,11 +61,23 @@ class Visit:
     shapes: dict[str, tuple[int, ...]]
     timing: Timing | None
     refusal: str = ""
+    items: int = 1  # In one call.
 
-    @property
-    def items(self) -> int:
-        """The first axis of the first input that has one."""
-        return next((shape[0] for shape in self.shapes.values() if shape), 1)
+
+def count_items(inputs: Sequence[Spec], outputs: Sequence[Spec], shapes: Mapping[str, tuple[int, ...]]) -> int:
+    """The first axis of the first input that has one, if that axis is a batch."""
+    spec = next((each for each in inputs if shapes[each.name]), None)
+    if spec is None:
+        return 1
+    shape = shapes[spec.name]
+    declared = spec.shape[0] if spec.shape else "?"
+    if "batch" in str(declared).lower():
+        return shape[0]
+    is_image = len(shape) == 3 and declared in (3, 4) and min(shape[1:]) > 4
+    leading = [each.shape[0] if each.shape else "?" for each in outputs if each.shape != ()]
+    # An output with a row for each item says so by its size, or leaves that size open.
+    has_rows = any(size == declared or (isinstance(size, str) and isinstance(declared, str)) for size in leading)
+    return shape[0] if has_rows and not is_image else 1
 
 
 def _repeat(lap: Callable[[], None], rounds: int) -> None:
