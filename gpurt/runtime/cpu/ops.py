@@ -32,5 +32,7 @@ class Op:
     writes: list[int]
     is_constant: list[bool]  # For each input. One that is left out counts as constant.
     is_settled: list[bool]  # For each input: whether it is the same in every call of one size.
+    is_beside_quantizers: bool = False  # Then a last bit can move a value by a whole step.
+    is_read_as_float: bool = False  # Its result goes only to casts to float32.
     dying: list[int] = field(default_factory=list)  # The slots that no later op reads.
     prepared: dict[object, Any] = field(default_factory=dict)  # What its kernel made of its weights, for all sizes.

@@ -63,10 +63,16 @@ class Replayer:
             else:
                 writes = [slots.setdefault(value, len(slots)) for value in step.node.outputs]
                 self._ops.append(_op(step, reads, writes, settled))
+        if any(op.op_type.endswith("QuantizeLinear") for op in self._ops):
+            for op in self._ops:
+                op.is_beside_quantizers = True
         self._constants = [constant(value) for value in slots][len(plan.inputs) :]
         self._outputs = [slots[value] for value in plan.outputs]
         self._results = frozenset(self._outputs)
         last_users = {slot: op for op in self._ops for slot in (*op.reads, *op.writes)}
+        read_as_it_is = {slot for op in self._ops if not _casts_to_float(op) for slot in op.reads} | self._results
+        for op in self._ops:
+            op.is_read_as_float = op.writes[0] not in read_as_it_is
         for slot, op in last_users.items():
             if slot not in self._results:
                 op.dying.append(slot)
@@ -123,6 +129,10 @@ class Replayer:
             else:
                 workspace.remember(size, is_worth_it and arena.can_hold_it)
         return outputs
+
+
+def _casts_to_float(op: Op) -> bool:
+    return op.op_type == "Cast" and op.attributes["to"] == ir.DataType.FLOAT
 
 
 def _is_made_dense(x: np.ndarray) -> bool:

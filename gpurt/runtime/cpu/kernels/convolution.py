@@ -32,18 +32,17 @@ def convolution(recorder: Recorder, x: np.ndarray, w: np.ndarray, b: np.ndarray 
     get = recorder.op.attributes.get
     group = get("group", 1)
     check_weights(x, w, w.shape[1] * group, group, get("kernel_shape"))
-    windows = sliding_windows(
-        x.shape, w.shape[2:], get("strides"), get("dilations"), get("pads"), get("auto_pad", "NOTSET")
-    )
-    out = recorder.output((len(x), len(w), *windows.output_shape))
-    if group == x.shape[1] == len(w) > 1:
-        depthwise(recorder, recorder.dense(x), w[:, 0], windows, out)
-    elif group == 1 and all(
-        (each.kernel, each.stride, each.before, each.after) == (1, 1, 0, 0) for each in windows.axes
-    ):
+    if group == w[0, 0].size == 1 and not any(get("pads", ())) and set(get("strides", ())) <= {1}:
+        out = recorder.output((len(x), len(w), *x.shape[2:]))
         _pointwise(recorder, recorder.dense(x).reshape(*x.shape[:2], -1), w.reshape(len(w), -1), out)
     else:
-        _unfolded(recorder, x, w.reshape(group, len(w) // group, -1), windows, out)
+        placing = (get("strides"), get("dilations"), get("pads"), get("auto_pad", "NOTSET"))
+        windows = sliding_windows(x.shape, w.shape[2:], *placing)
+        out = recorder.output((len(x), len(w), *windows.output_shape))
+        if group == x.shape[1] == len(w) > 1:
+            depthwise(recorder, recorder.dense(x), w[:, 0], windows, out)
+        else:
+            _unfolded(recorder, x, w.reshape(group, len(w) // group, -1), windows, out)
     if b is not None:
         recorder.map(np.add, [out, b[:, None, None]], out, PASS_COST)
     return True

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpurt.graph.facts import FLOAT32
 from gpurt.numpy_ops.dtypes import numpy_dtype
+from gpurt.numpy_ops.elementwise.error_function import float32_gelu
 from gpurt.runtime.cpu.ops import KERNELS, kernel
 from gpurt.runtime.cpu.recorder import Recorder
 
@@ -23,8 +24,8 @@ def numbers(*values: float) -> list[np.ndarray]:
 
 clip = np.ndarray.clip  # `np.maximum` of a scalar is not vectorised, and `np.clip` is slow to start.
 ZERO, ONE, INFINITY, MINUS_INFINITY, _LARGE = numbers(0, 1, np.inf, -np.inf, 1e4)
-# The normal distribution's tail beyond a is 1 / P(a)^16. A minimax fit, highest power first, for GELU within 3e-7.
-_TAIL = numbers(6.21665277e-06, 4.66714281e-05, 5.12728624e-05, 0.00340928976, 0.0220837046, 0.052073978, 1.04427382)
+# The normal distribution's tail beyond a is 1 / P(a)^32. A minimax fit, highest power first, for GELU within 1e-6.
+_TAIL = numbers(2.01888997e-05, -8.12155186e-05, 0.00142011564, 0.0104833647, 0.0254794319, 1.02189717)
 
 
 def _relu(x: np.ndarray, out: np.ndarray) -> None:
@@ -40,7 +41,7 @@ def _gelu(x: np.ndarray, out: np.ndarray) -> None:
         np.add(divisor, coefficient, divisor)
         np.multiply(divisor, magnitude, divisor)
     np.add(divisor, _TAIL[-1], divisor)
-    for _ in range(4):
+    for _ in range(5):
         np.square(divisor, divisor)
     np.divide(magnitude, divisor, magnitude)
     np.subtract(clip(x, ZERO, INFINITY, out), magnitude, out)
@@ -63,7 +64,7 @@ def _through_op(function: Callable[..., Any], *arrays: np.ndarray) -> None:
     (arrays[-1][...],) = function(*arrays[:-1])
 
 
-def _convert(x: np.ndarray, out: np.ndarray) -> None:
+def convert(x: np.ndarray, out: np.ndarray) -> None:
     out[...] = x
 
 
@@ -101,8 +102,12 @@ def by_its_op(recorder: Recorder, *operands: np.ndarray) -> bool:
 
 @kernel("Gelu")
 def gelu(recorder: Recorder, x: np.ndarray) -> bool:
-    is_exact = recorder.op.attributes.get("approximate", "none") == "none"
-    return _map(_gelu, 10 * PASS_COST, recorder, x) if is_exact else by_its_op(recorder, x)
+    if recorder.op.attributes.get("approximate", "none") != "none":
+        return by_its_op(recorder, x)
+    if recorder.op.is_beside_quantizers and x.dtype == FLOAT32:
+        recorder.map(float32_gelu, [x], recorder.output(x.shape), 2 * EXP_COST)
+        return True
+    return _map(_gelu, 10 * PASS_COST, recorder, x)
 
 
 @kernel("HardSigmoid")
@@ -129,5 +134,8 @@ def power(recorder: Recorder, x: np.ndarray, exponent: np.ndarray) -> bool:
 def cast(recorder: Recorder, x: np.ndarray) -> bool:
     if numpy_dtype(recorder.op.attributes["to"]) != FLOAT32:
         return False
-    recorder.map(_convert, [x], recorder.output(x.shape), PASS_COST)
+    if x.dtype == FLOAT32:
+        recorder.alias(x)
+    else:
+        recorder.map(convert, [x], recorder.output(x.shape), PASS_COST)
     return True

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpurt.graph.facts import BYTES, FLOAT32
-from gpurt.runtime.cpu.kernels.elementwise import PASS_COST, ZERO, clip, numbers
+from gpurt.runtime.cpu.kernels.elementwise import PASS_COST, ZERO, clip, convert, numbers
 from gpurt.runtime.cpu.kernels.products import multiply
 from gpurt.runtime.cpu.ops import kernel
 from gpurt.runtime.cpu.pieces import even_slices
@@ -30,10 +30,6 @@ def _center(x: np.ndarray, zero_point: np.ndarray, out: np.ndarray) -> None:
     np.subtract(out, zero_point.astype(FLOAT32), out)
 
 
-def _assign(x: np.ndarray, out: np.ndarray) -> None:
-    out[...] = x
-
-
 def _accumulate(x: np.ndarray, out: np.ndarray) -> None:
     np.add(out, x.astype(_INT32), out)
 
@@ -54,12 +50,14 @@ def matmul_integer(
         centered = b.astype(FLOAT32) - (ZERO if b_zero is None else b_zero.astype(FLOAT32))
         op.prepared["weights"] = centered, _exact_runs(centered)
     weights, runs = op.prepared["weights"]
-    out, rows = recorder.output((*a.shape[:-1], b.shape[1]), _INT32), recorder.scratch(*a.shape)
-    sums = recorder.scratch(*out.shape)
+    shape, stays_float = (*a.shape[:-1], b.shape[1]), op.is_read_as_float and len(runs) == 1
+    out, rows = recorder.output(shape, FLOAT32 if stays_float else _INT32), recorder.scratch(*a.shape)
+    sums = out if stays_float else recorder.scratch(*shape)
     recorder.map(_center, [a, ZERO if a_zero is None else a_zero], rows, 2 * PASS_COST)
     for run in runs:
         multiply(recorder, rows.reshape(-1, len(b))[:, run], weights[run], sums.reshape(-1, b.shape[1]))
-        recorder.map(_accumulate if run.start else _assign, [sums], out, PASS_COST)
+        if not stays_float:
+            recorder.map(_accumulate if run.start else convert, [sums], out, PASS_COST)
     return True
 
 
