@@ -42,7 +42,44 @@ def transformer(g: Builder, nodes: int) -> str:
     return x
 
 
-SHAPES = {"chain": chain, "wide": wide, "transformer": transformer}
+def outputs(g: Builder, count: int) -> list[str]:
+    x = g.input("n", WIDTH)
+    return [g.Add(x, float(index)) for index in range(count)]
+
+
+def parts(g: Builder, count: int) -> list[str]:
+    """Outputs that are all views of one value."""
+    return g.Split(g.Relu(g.input("n", count)), axis=1, num_outputs=count, outputs=count)
+
+
+def joined_inputs(g: Builder, count: int) -> str:
+    """Each has a size of its own."""
+    return g.Concat(*(g.input(f"n{index}", WIDTH) for index in range(count)), axis=0)
+
+
+def stacked_inputs(g: Builder, count: int) -> str:
+    """All name one size, as the features of a table do."""
+    return g.Concat(*(g.input("n", 1) for _ in range(count)), axis=1)
+
+
+def summed_inputs(g: Builder, count: int) -> str:
+    return g.Sum(*(g.input("n", WIDTH) for _ in range(count)))
+
+
+def lanes(g: Builder, count: int) -> list[str]:
+    """Each input has its own output."""
+    return [g.Relu(g.input(f"n{index}", WIDTH)) for index in range(count)]
+
+
+def weights(g: Builder, count: int) -> str:
+    """One table, with that many thousand elements."""
+    return g.MatMul(g.input("n", 1000), g.weight(1000, count))
+
+
+SHAPES = {
+    each.__name__: each
+    for each in (chain, wide, transformer, outputs, parts, joined_inputs, stacked_inputs, summed_inputs, lanes, weights)
+}
 
 
 def save_graph(shape: str, nodes: int, path: Path) -> Path:

@@ -13,12 +13,13 @@ import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from gpurt.graph.shapes import numbers
 
 Bounds: TypeAlias = tuple[float, float]
 _serials = itertools.count()
+_MOST_TERMS, _MOST_SEALED_TERMS = 32, 4  # Of a running total.
 
 
 class Atom:
@@ -175,7 +176,10 @@ def atoms_in(dim: Dim) -> Iterator[Atom]:
 
 
 def symbols_in(dims: Iterable[Dim]) -> frozenset[Symbol]:
-    return frozenset().union(*(atom.symbols for dim in dims for atom in atoms_in(dim)))
+    sets = [atom.symbols for dim in dims for atom in atoms_in(dim)]
+    largest = max(sets, key=len, default=frozenset[Symbol]())
+    others = [each for each in sets if each is not largest and not each <= largest]
+    return largest.union(*others) if others else largest  # Shared, or many atoms over many symbols would fill memory.
 
 
 def bounds(dim: Dim) -> Bounds:
@@ -205,6 +209,23 @@ def static(dim: Dim) -> int:
 def divides(divisor: int, dim: Dim) -> bool:
     """Whether `dim` is a multiple of `divisor` at every size."""
     return all(coefficient % divisor == 0 for coefficient in _terms(dim).values())
+
+
+def running_totals(sizes: Iterable[Dim]) -> list[Dim]:
+    """0, and then the sum after each. Many terms are sealed in one atom, as a count carries, so that all stay short."""
+    places: list[Dim] = [0]
+    totals: list[Dim] = [0]
+    for size in sizes:
+        places[0] += size
+        for index, place in enumerate(places):
+            if len(_terms(place)) > (_MOST_SEALED_TERMS if index else _MOST_TERMS):
+                common = math.gcd(*_terms(place).values())
+                rest = floor_div(place, common)
+                places += [0] * (index + 1 == len(places))
+                places[index] = 0
+                places[index + 1] += common * _apply("max", (rest, 0), (max(bounds(rest)[0], 0), math.inf))
+        totals.append(_collect(term for place in places for term in _terms(place).items()))
+    return totals
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -344,10 +365,11 @@ def broadcast(*sizes: Dim) -> Dim:
     for size in sorted(parts, key=lambda part: isinstance(part, Expression)):
         if equal(size, 1) == 0:
             return size
+    derived = [size for size in parts if _atom_of(size, "symbol") is None]
     for size in list(parts):
         # A size that is 1 whenever another is, such as min(length, 512), can never widen that other.
-        for other in list(parts) if size in parts else ():
-            if other != size and _is_one_whenever(other, size):
+        for other in derived if size in parts else ():
+            if other != size and other in parts and _is_one_whenever(other, size):
                 del parts[other]
     return _apply("broadcast", tuple(parts), (0, math.inf), commutes=True) if len(parts) > 1 else next(iter(parts))
 
@@ -377,9 +399,12 @@ _OPERATIONS = {
 
 def evaluate(dim: Dim, values: Mapping[Symbol, int] | Mapping[Atom, int]) -> int:
     """The value at one size. This is the slow way, for load time and messages: see `compile_dims`."""
-    known: dict[Atom, int] = dict(values.items())
+    given: Mapping[Any, int] = values
+    known: dict[Atom, int] = {}
 
     def of_atom(atom: Atom) -> int:
+        if atom in given:
+            return given[atom]
         if atom not in known:
             known[atom] = _OPERATIONS[atom.kind](*map(of_dim, atom.arguments))  # type: ignore[operator]
         return known[atom]

@@ -146,7 +146,7 @@ template <class Config> __global__ void __launch_bounds__(Config::warps * 32)
             k_tile.template start_loading<keys, threads, Config::k_in_chunks>(k, key_matrix, first + keys, key_count);
         copy_async_commit();
 
-        rows.rescale(rows.weigh(scores, mask));
+        rows.rescale(rows.template weigh<true>(scores, mask));
         multiply_pv(rows.acc, scores, v_tile);
     }
     rows.store();

@@ -89,6 +89,8 @@ template <class Config, int Columns> struct OnlineSoftmax {
     }
 
     // Turns scores into weights. Gives the factors by which what was summed so far must shrink.
+    // With `SumsRounded`, the weights add up to 1 as the product gets them. That matters where keys are few.
+    template <bool SumsRounded = false>
     __device__ __forceinline__ Vector<float, 2> weigh(float (&scores)[Config::keys / 8][4], const MaskTile& mask) {
         constexpr float log2_e = 1.44269504f;
         Vector<float, 2> factors;
@@ -118,7 +120,14 @@ template <class Config, int Columns> struct OnlineSoftmax {
             row_max[row] = new_max;
             row_sum[row] *= factors[row];
 #pragma unroll
-            for (int j = 0; j < scores_per_row; ++j) row_sum[row] += score(j) = fast_exp2((score(j) - base) * log2_e);
+            for (int j = 0; j < scores_per_row; j += 2) {
+                Vector<float, 2> pair;
+                pair[0] = score(j) = fast_exp2((score(j) - base) * log2_e);
+                pair[1] = score(j + 1) = fast_exp2((score(j + 1) - base) * log2_e);
+                if constexpr (SumsRounded && is_float16<T>)
+                    pair = convert_vector<float>(bit_cast<Vector<T, 2>>(pack2<T>(pair[0], pair[1])));
+                row_sum[row] += pair[0] + pair[1];
+            }
         }
         return factors;
     }

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpurt.graph.counts import REFIT
-from gpurt.graph.dims import Dim, minimum
+from gpurt.graph.dims import Dim, minimum, running_totals
 from gpurt.graph.facts import INT64, Operation
 from gpurt.graph.geometry.slices import slice_cuts, split_cuts
 from gpurt.kernels_cuda.elementwise.elementwise import compute, copy
@@ -80,13 +80,11 @@ def concatenated_slices(site: Site) -> dict[int, Tensor]:
     """Where each input of a Concat goes, empty ones aside. The first call makes the output."""
     out, axis = site.scope.tensors.get(site.node.outputs[0]) or site.output(), site.axis(0)
     indices = [index for index in site.indices if site.shape(index)[axis] != 0]
-    start: Dim = 0
-    slices = {}
-    for index in indices:
+    starts, slices = running_totals(site.shape(index)[axis] for index in indices), {}
+    for index, start in zip(indices, starts, strict=False):
         reaches_padding = axis != 1 or index == indices[-1]
         size = site.shape(index)[axis]
         slices[index] = replace(out.sliced(axis, start, size), padding=out.padding if reaches_padding else 0)
-        start += size
     return slices
 
 

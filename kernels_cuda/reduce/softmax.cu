@@ -11,12 +11,14 @@ template <class Config> __global__ void __launch_bounds__(Config::threads)
     const float row_max = row.reduce(-infinity(), score, Maximum());
     // Subtracting before scaling is exact near the maximum, however large the scores are.
     const auto weight = [&](float x) { return fast_exp2((score(x) - row_max) * 1.4426950408889634f); };
-    const float total = row.reduce(0.0f, weight, Sum());
     if constexpr (Config::logarithm) {
-        const float log_total = logf(total);
+        // A maximum's term is 1. Summed apart from it, small terms are not rounded away.
+        const float maxima = row.reduce(0.0f, [&](float x) { return float(x - row_max == 0); }, Sum());
+        const float rest = row.reduce(0.0f, [&](float x) { return x - row_max == 0 ? 0.0f : weight(x); }, Sum());
+        const float log_total = log1pf(rest + (maxima - 1));
         row.write([&](float x) { return x - row_max - log_total; });
     } else {
-        const float reciprocal = 1.0f / total;
+        const float reciprocal = 1.0f / row.reduce(0.0f, weight, Sum());
         row.write([&](float x) { return weight(x) * reciprocal; });
     }
 }

@@ -132,7 +132,8 @@ def _equation(d):
 def _attribute(d, name, kind):
     own = OPERATORS[d.schema.name].schema.attributes.get(name)
     if own is not None and (choices := get_args(own.annotation)) and isinstance(choices[0], str | int):
-        return d.pick(*choices)  # A schema lists these only in its prose.
+        # A schema lists these only in its prose. A scatter's mean is gpurt's own, and ONNX Runtime takes it for none.
+        return None if (choice := d.pick(*choices)) == "mean" and name == "reduction" else choice
     match kind:
         case "INT":
             return _integer(d, name)

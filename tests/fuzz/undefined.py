@@ -14,11 +14,16 @@ def why_undefined(node, values):
         return None
     attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
     floats = [each for each in inputs if each is not None and each.dtype.kind == "f"]
-    return _left_open(node.op_type, attributes, x, floats, result) or _misread(node.op_type, attributes, floats, result)
+    details = (node.op_type, attributes, x, floats, result)
+    return _left_open(*details) or _misread(*details)
 
 
 def _is_finite(arrays):
     return all(np.isfinite(each).all() for each in arrays)
+
+
+def _largest(x):
+    return np.abs(x).max(initial=0, where=np.isfinite(x))
 
 
 def _left_open(op_type, attributes, x, floats, result):
@@ -39,12 +44,22 @@ def _left_open(op_type, attributes, x, floats, result):
             return "open: the mean of nothing"
         case "AffineGrid" if attributes.get("align_corners") and 1 in result.shape[1:-1]:
             return "open: where a lone pixel lies between the corners"
+        case _ if op_type.startswith("Reduce") and gives_integers and _is_saturated(x, result):
+            return "open: an integer reduction that overflows"
+        case "Resize" if attributes.get("coordinate_transformation_mode") == b"tf_crop_and_resize" and _ends_at_edge(
+            floats
+        ):
+            return "open: whether a crop's last pixel rounds to inside the image"
+        case "Compress" if not x.size and "axis" not in attributes:
+            return "open: a condition that is longer than its data"
+        case _ if op_type.endswith("Normalization") and floats and _largest(x) > np.sqrt(np.finfo(np.float32).max):
+            return "open: a variance that overflows"
         case "TopK" if attributes.get("sorted") == 0:
             return "open: the order of an unsorted TopK"
     return None
 
 
-def _misread(op_type, attributes, floats, result):
+def _misread(op_type, attributes, x, floats, result):
     is_same = attributes.get("auto_pad", b"").startswith(b"SAME")
     if op_type in _WINDOWED and 0 in result.shape[2:]:
         return "ONNX Runtime gives nothing for an input that is smaller than its window"
@@ -53,11 +68,37 @@ def _misread(op_type, attributes, floats, result):
     match op_type:
         case "ConvTranspose" if is_same and "output_shape" not in attributes and _is_short(attributes, floats, result):
             return "ONNX Runtime does not fill a ConvTranspose up to its size"
-        case "LSTM" | "GRU" | "RNN" | "Attention" | "LogSoftmax" if not _is_finite(floats):
+        case "LSTM" | "GRU" | "RNN" | "Attention" | "LogSoftmax" if not _is_finite([*floats, result]):
             return "ONNX Runtime clamps what is not finite"
+        case "MaxPool" | "GlobalMaxPool" if floats and np.isneginf(x).any() and (result == np.finfo(x.dtype).min).any():
+            return "ONNX Runtime clamps what is not finite"
+        case "LSTM" | "GRU" if max(map(_largest, floats)) > 5000:
+            return "ONNX Runtime's sigmoid is off by 1e-7, which a huge state magnifies"
+        case "MeanVarianceNormalization" if _is_finite(floats) and not _is_finite([result]):
+            return "ONNX Runtime adds no epsilon to a deviation of 0"
+        case "GroupNormalization" if x.dtype == np.float64 and _largest(x) > 20:
+            return "ONNX Runtime takes the variance of large doubles in float32"
+        case "DFT" if attributes.get("inverse") and attributes.get("onesided") and _has_spare_bins(x, result):
+            return "ONNX Runtime does not drop the bins that a short inverse transform has no use for"
         case "Resize" if min(attributes.get("axes", [0])) < 0 and "keep_aspect_ratio_policy" in attributes:
             return "ONNX Runtime passes over a negative axis when it keeps an aspect ratio"
     return None
+
+
+def _is_saturated(x, result):
+    """At an end of its type that no input is at."""
+    ends = {np.iinfo(result.dtype).min, np.iinfo(result.dtype).max} - {0}
+    return x.size and any((result == end).any() and not (x == end).any() for end in ends)
+
+
+def _ends_at_edge(floats):
+    regions = [each.reshape(2, -1) for each in floats if each.ndim == 1 and each.size % 2 == 0][:1]
+    return any(((starts != 0) & (ends == 1)).any() for starts, ends in regions)
+
+
+def _has_spare_bins(x, result):
+    sizes = [(bins, length) for bins, length in zip(x.shape[:-1], result.shape[:-1], strict=True) if bins != length]
+    return not sizes or sizes[0][0] > sizes[0][1] // 2 + 1
 
 
 def _is_short(attributes, floats, result):

@@ -50,3 +50,53 @@ def test_attention_with_keys_and_rows_that_are_masked_out(device, masking, is_gu
     ]
     both = with_entry(hostile[2], v, np.s_[0, 1, 0, 5], np.nan)
     assert_as_written(model, device, feeds, *hostile, both, g.feeds({"n": 2, "t": 0}))
+
+
+def test_attention_with_no_heads(device):
+    g = Builder()
+    q = g.input("n", 0, 3, 8)
+    model = g.model([g.MatMul(g.Softmax(g.MatMul(q, g.Transpose(q, perm=[0, 1, 3, 2]))), q), g.Attention(q, q, q)])
+    outputs = onnx_backend.prepare(model, device.upper()).run(g.feeds({"n": 2}))
+    assert [each.shape for each in outputs] == [(2, 0, 3, 8)] * 2
+
+
+def _norm(g, x):
+    return g.Div(x, g.Sqrt(g.Add(g.ReduceMean(g.Mul(x, x), [-1]), 1e-5)))
+
+
+def _projections(g, x):
+    return [g.Reshape(g.Add(g.MatMul(x, g.weight(8, 8)), g.normal(8)), [-1, 2, 4]) for _ in range(2)]
+
+
+def _scaled_convolution(g, x):
+    factors = np.float32([0, -1, 2, 1e-3])[:, None, None]
+    return g.Add(g.Mul(g.Conv(g.Reshape(x, [-1, 2, 2, 2]), g.weight(4, 2, 1, 1)), factors), factors)
+
+
+REWRITTEN = {
+    "gelu": lambda g, x: g.Mul(g.Mul(x, 0.5), g.Add(g.Erf(g.Div(x, 2**0.5)), 1.0)),
+    "rms norm": _norm,
+    "layer norm": lambda g, x: _norm(g, g.Sub(x, g.ReduceMean(x, [-1]))),
+    "norm before a product": lambda g, x: g.MatMul(_norm(g, g.Sub(x, g.ReduceMean(x, [-1]))), g.weight(8, 8)),
+    "batch norm": lambda g, x: g.BatchNormalization(x, *np.float32([[0, 1] * 4, [1] * 8, [2] * 8, [0, 3] * 4])),
+    "scale of a convolution": _scaled_convolution,
+    "merged projections": _projections,
+    "gemm": lambda g, x: g.Gemm(x, g.weight(8, 8), g.normal(8), alpha=2.0, beta=0.5),
+    "neutral steps": lambda g, x: [g.Div(g.Mul(x, 1.0), 1.0), g.Mul(x, 0.0), g.Sub(x, x), g.Div(x, x)],
+}
+
+
+@pytest.mark.parametrize("pattern", REWRITTEN)
+def test_each_rewrite_with_rows_that_are_not_finite_or_zero_and_with_no_rows(device, pattern):
+    g = Builder()
+    model, feeds = g.model(REWRITTEN[pattern](g, x := g.input("n", 8))), g.feeds({"n": 6})
+    feeds[x][:3, 1], feeds[x][3] = (np.nan, np.inf, -np.inf), 0
+    assert_as_written(model, device, feeds, g.feeds({"n": 0}))
+
+
+def test_arithmetic_on_sizes_wraps_as_its_type_does(device):
+    g = Builder()
+    size = g.Cast(g.Shape(g.input("n")), to=6)
+    past_the_end = g.Add(size, np.int32([2**31 - 2]))
+    model = g.model([past_the_end, g.Less(past_the_end, size), g.Cast(g.Cast(size, to=3), to=7)])
+    assert_as_written(model, device, g.feeds({"n": 1}), g.feeds({"n": 200}))

@@ -98,3 +98,10 @@ def test_a_same_transposed_convolution_whose_kernel_is_shorter_than_its_stride(d
     result, shape, width = onnx_backend.run_model(g.model([y, g.Shape(y), g.Shape(y, start=3)]), x, device.upper())
     assert_matches(result, expected + bias[:, None, None])
     assert (*shape, *width) == (*expected.shape, 6 * stride)
+
+
+def test_a_concatenation_of_more_open_sizes_than_a_sum_spells_out(device):
+    g, count = Builder(), 200
+    joined = g.Concat(*(g.input(f"n{index}", 4) for index in range(count)), axis=0)
+    model = g.model([joined, g.Shape(joined)])
+    assert_agrees(model, g.feeds({f"n{index}": index % 3 for index in range(count)}), device=device.upper())

@@ -61,6 +61,8 @@ def attention(operation: Operation) -> Facts:
     agreed(operation, [key[2], value[2]], "as many keys as values")
     agreed(operation, [query[3], key[3]], "queries as wide as keys")
     _, heads, queries, _ = query
+    if key[1] == 0:
+        raise UnknownError
     operation.require(equal(heads % key[1], 0), "query heads that divide among the key heads")
     if operation.has(3):
         if all(equal(product(operation.shape(3)[-1:]), size) == 0 for size in (1, key[2])):

@@ -14,6 +14,7 @@ from gpurt.graph.dims import (
     less,
     maximum,
     product,
+    running_totals,
     select,
     static,
     symbols_in,
@@ -163,7 +164,10 @@ def concat(operation: Operation) -> Facts:
     need = f"equal sizes along every axis but {joined}"
     return result(
         operation,
-        [sum(sizes) if axis == joined else agreed(operation, sizes, need) for axis, sizes in enumerate(by_axis)],
+        [
+            running_totals(sizes)[-1] if axis == joined else agreed(operation, sizes, need)
+            for axis, sizes in enumerate(by_axis)
+        ],
     )
 
 

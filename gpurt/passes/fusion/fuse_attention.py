@@ -87,7 +87,7 @@ def _fuse(softmax: Operation) -> None:
     (query, query_scale), (key, key_scale) = (_without_scale(qk.value(index)) for index in (0, 1))
     value, scale = Operation(last).value(1), scale * query_scale * key_scale
     shapes = [qk.shape(0), qk.shape(1), Operation(last).shape(1)]
-    if not _LEAST_SCALE <= scale <= 1 / _LEAST_SCALE:
+    if not _LEAST_SCALE <= scale <= 1 / _LEAST_SCALE or 0 in shapes[0]:
         return
     if any(len(shape) != softmax.rank() or shape[:-2] != shapes[0][:-2] for shape in shapes):
         return

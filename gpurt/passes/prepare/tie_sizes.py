@@ -5,7 +5,7 @@ and a mask that also covers the cache. Sizes are one if they share a name and so
 """
 
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import onnx_ir as ir
 
@@ -15,6 +15,7 @@ from gpurt.graph.shapes.inference import declare_inputs
 from gpurt.passes.simplify.fold_constants import fold_constants
 
 _NAMES = "declared names"  # In the meta of a graph: the file's name for each size that was given another.
+_MOST_PAIRED = 16
 
 
 def part_sizes(graph: ir.Graph) -> None:
@@ -79,12 +80,17 @@ def _ties(graph: ir.Graph, declared: dict[str, str]) -> dict[str, str]:
     return {name: tied(name) for name in ties}
 
 
+def _pairs(sizes: tuple[Dim, ...]) -> Iterator[tuple[Dim, Dim]]:
+    """Of many, only neighbours by name, which is where the sizes that share a declared one are."""
+    return combinations(sizes, 2) if len(sizes) <= _MOST_PAIRED else pairwise(sorted(sizes, key=str))
+
+
 def _side_by_side(dims: list[Dim], seen: set[Atom]) -> Iterator[tuple[Symbol, Symbol]]:
     for atom in (atom for dim in dims for atom in atoms_in(dim)):
         if atom in seen:
             continue
         seen.add(atom)
-        for a, b in combinations(atom.arguments, 2) if atom.kind in ("equal", "broadcast") else ():
+        for a, b in _pairs(atom.arguments) if atom.kind in ("equal", "broadcast") else ():
             terms = difference.terms if isinstance(difference := a - b, Expression) else {}
             match list(terms):
                 case [(Symbol() as first,), (Symbol() as second,)] if not sum(terms.values()):

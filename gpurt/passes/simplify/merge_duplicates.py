@@ -26,7 +26,7 @@ def merge_duplicates(graph: ir.Graph) -> None:
 def _identity(node: ir.Node) -> Hashable:
     attributes = sorted(ir.serde.serialize_attribute(each).SerializeToString() for each in node.attributes.values())
     used = tuple(bool(value.uses()) for value in node.outputs)
-    return node.op_type, used, tuple(attributes), tuple(map(_input_identity, node.inputs))
+    return node.domain, node.op_type, used, tuple(attributes), tuple(map(_input_identity, node.inputs))
 
 
 def _input_identity(value: ir.Value | None) -> Hashable:
