@@ -160,7 +160,8 @@ class Traced(NDArrayOperatorsMixin):
             x = lift(self.trace, each)
             if spec.dtype is None or (spec.shape is not None and x.ndim != len(spec.shape)):
                 raise refusal(f"the model takes {spec}, but was given {x}", "Add or remove axes to match")
-            if not np.can_cast(x.dtype, spec.dtype) and spec.dtype.kind != "f":
+            may_overflow = x.dtype.kind in "iu" and spec.dtype == np.float16
+            if not np.can_cast(x.dtype, spec.dtype) and (spec.dtype.kind != "f" or may_overflow):
                 raise refusal(f"the model takes {spec}, but was given {x.dtype}", "Convert it with astype")
             values.append(cast(x, spec.dtype).value)
         self.trace.gpu = self.trace.gpu or model._gpu

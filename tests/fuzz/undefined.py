@@ -28,7 +28,8 @@ def _largest(x):
 
 def _left_open(op_type, attributes, x, floats, result):
     has_nan, gives_integers = any(np.isnan(each).any() for each in floats), result.dtype.kind in "iu"
-    interpolates = op_type == "RoiAlign" or (op_type == "Resize" and attributes.get("mode", b"nearest") != b"nearest")
+    is_smooth = op_type == "Resize" and attributes.get("mode", b"nearest") != b"nearest"
+    interpolates = is_smooth or op_type in ("RoiAlign", "DeformConv")
     if has_nan and (op_type in _ORDERING or attributes.get("reduction") in (b"max", b"min")):
         return "open: the order of NaN"
     if interpolates and not _is_finite(floats):
@@ -54,6 +55,12 @@ def _left_open(op_type, attributes, x, floats, result):
             return "open: a condition that is longer than its data"
         case _ if op_type.endswith("Normalization") and floats and _largest(x) > np.sqrt(np.finfo(np.float32).max):
             return "open: a variance that overflows"
+        case "ArgMax" | "ArgMin" if not x.ndim:
+            return "open: an axis of a scalar"
+        case "Unique" if floats and _has_neighbours(x):
+            return "open: whether two results round to one number"
+        case "Range" if floats and len(result) != np.ceil((floats[1] - floats[0]) / floats[2]).clip(0):
+            return "open: the precision in which a range is counted"
         case "TopK" if attributes.get("sorted") == 0:
             return "open: the order of an unsorted TopK"
     return None
@@ -74,6 +81,8 @@ def _misread(op_type, attributes, x, floats, result):
             return "ONNX Runtime clamps what is not finite"
         case "LSTM" | "GRU" if max(map(_largest, floats)) > 5000:
             return "ONNX Runtime's sigmoid is off by 1e-7, which a huge state magnifies"
+        case "Shrink" if floats and _largest(x) > np.finfo(np.float32).max:
+            return "ONNX Runtime shrinks doubles in float32"
         case "MeanVarianceNormalization" if _is_finite(floats) and not _is_finite([result]):
             return "ONNX Runtime adds no epsilon to a deviation of 0"
         case "GroupNormalization" if x.dtype == np.float64 and _largest(x) > 20:
@@ -83,6 +92,11 @@ def _misread(op_type, attributes, x, floats, result):
         case "Resize" if min(attributes.get("axes", [0])) < 0 and "keep_aspect_ratio_policy" in attributes:
             return "ONNX Runtime passes over a negative axis when it keeps an aspect ratio"
     return None
+
+
+def _has_neighbours(x):
+    values = np.unique(x[np.isfinite(x)])
+    return bool((np.diff(values) <= np.spacing(np.abs(values[1:]))).any())
 
 
 def _is_saturated(x, result):

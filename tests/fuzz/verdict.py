@@ -65,6 +65,8 @@ class Verdicts:
                 return f"{name} is {found.dtype}{list(found.shape)}, not {wanted.dtype}{list(wanted.shape)}"
             spread = allowances[index] if allowances and found.shape == wanted.shape else 0
             wrong = np.all([_distance(found, each) > self._tolerances(each) + spread for each in choices], axis=0)
+            if self._precision != "fp32":  # A small factor may round to 0, and so make NaN of an infinity.
+                wrong &= np.isfinite(found) | np.isfinite(choices[0])
             if wrong.any():
                 return f"{name} has {found[wrong][:4]}, not {choices[0][wrong][:4]}, in {wrong.sum()} of {wrong.size}"
         return None

@@ -1,8 +1,11 @@
 """Half precision leaves in float32 what it could not hold, and no more. Expected values are sums in float64."""
 
+import pickle
+
 import numpy as np
 import pytest
 
+import gpurt
 from gpurt import onnx_backend
 from gpurt.build.assemble import assemble
 from gpurt.graph.edit import walk
@@ -161,3 +164,16 @@ def test_an_image_of_bytes_and_weights_that_are_inputs_stay_in_half():
     for _ in range(4):
         x = g.Relu(g.MatMul(x, g.input(16, 16)))
     assert operand_types(g.model(x)) == operand_types(g.model(x), "bf16") == ["half"] * 5
+
+
+def test_a_product_with_float32_results_survives_a_pickle_and_a_trace(cuda):
+    g = Builder()
+    model = g.model(
+        g.Softmax(g.MatMul(g.MatMul(g.input("n", 5, 16), np.eye(16, dtype=np.float32)), g.input("n", 16, 5)))
+    )
+    feeds = {name: np.round(x) + 100 for name, x in g.feeds({"n": 2}).items()}
+    (expected,) = reference_session(model.SerializeToString()).run(None, feeds)
+    loaded = gpurt.load(model, cuda, "fp16")
+    assert "Results in float32" in loaded.explain()
+    for each in (loaded, pickle.loads(pickle.dumps(loaded)), gpurt.compile(lambda a, b: loaded(a, b))):
+        assert_matches(each(*feeds.values()), expected, "fp16")

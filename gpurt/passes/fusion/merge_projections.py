@@ -46,7 +46,7 @@ def _remove_makers(result: ir.Value | None, x: ir.Value) -> None:
 
 
 def _projection(node: ir.Node, x: ir.Value) -> _Projection | None:
-    if node.op_type != "MatMul" or node.inputs[0] is not x or not has_exact_shapes(node):
+    if node.op_type != "MatMul" or node.inputs[0] is not x or node.attributes or not has_exact_shapes(node):
         return None
     weight, result = constant(node.inputs[1]), node.outputs[0]
     if weight is None or weight.ndim != 2 or weight.dtype not in FLOATS or weight.shape[1] % _ALIGNED_COLUMNS:
