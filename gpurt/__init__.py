@@ -10,7 +10,7 @@ from gpurt.support.specs import Profile, Spec
 
 if TYPE_CHECKING:
     from gpurt.compiled import Compiled, compile, custom_op
-    from gpurt.model import Model, load
+    from gpurt.model import Model, Session, load
     from gpurt.runtime.transfers import asarray, to_numpy
     from gpurt.support.calibration_table import Calibration
     from gpurt.support.precision_choice import PrecisionChoice
@@ -23,6 +23,7 @@ __all__ = [
     "Model",
     "PrecisionChoice",
     "Profile",
+    "Session",
     "Spec",
     "asarray",
     "calibrate",
@@ -33,7 +34,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    **dict.fromkeys(("Model", "load"), "model"),
+    **dict.fromkeys(("Model", "Session", "load"), "model"),
     **dict.fromkeys(("Compiled", "compile", "custom_op"), "compiled"),
     **dict.fromkeys(("asarray", "to_numpy"), "runtime.transfers"),
     "calibrate": "tools.calibration",

@@ -1,6 +1,7 @@
 """`gpurt.load`, and the model that it gives."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,20 +14,22 @@ from gpurt.build import self_check, storing
 from gpurt.build.comparison.proof import proven
 from gpurt.build.comparison.verdict import LOWER_PRECISIONS
 from gpurt.build.loading import build
-from gpurt.build.settings import KeepFp32, Shapes, choose_settings
+from gpurt.build.settings import KeepFp32, Shapes, as_state, choose_settings
 from gpurt.build.stages import Built, ModelFiles
 from gpurt.device import is_device_array
 from gpurt.device.choosing import find_device
 from gpurt.frontends import Imported, locate, read_bytes, read_file, read_proto
 from gpurt.graph.quantization import count_gemms
+from gpurt.graph.state import layout_of
 from gpurt.kernels_cuda.launch.site import Target
 from gpurt.passes.precision.lower_precision import describe_kept
 from gpurt.runtime.executors import GpuExecutor
-from gpurt.runtime.inputs import host_array, may_round_integers, require_device_type
+from gpurt.runtime.inputs import Signature, host_array, may_round_integers, require_device_type
 from gpurt.runtime.loans import Loans
 from gpurt.runtime.overflow_watch import OverflowWatch
 from gpurt.runtime.pipelining import Finish, pipelined
 from gpurt.runtime.staging import can_stage
+from gpurt.runtime.state.keeper import Keeper, Program
 from gpurt.runtime.transfers import to_numpy
 from gpurt.support.calibration_table import Calibration
 from gpurt.support.errors import Error
@@ -49,6 +52,7 @@ def load(
     threads: int | None = None,
     samples: Any = None,
     tolerance: float | None = None,
+    state: Mapping[str, str | None] | str | None = None,
 ) -> "Model":
     """Loads an ONNX or Paddle model, and compiles all that any input size will need.
 
@@ -65,8 +69,11 @@ def load(
         threads: The most CPU threads that a call may use. By default, as many as NumPy's BLAS has.
         samples: One call's inputs, or a list of those. Layers stay in float32 until the results match float32's.
         tolerance: The relative error that `samples` allows. By default, the precision's.
+        state: For each input that a session is to feed, the output of the call before that feeds it, or None if it
+            stays as first given. "auto" pairs them by their names. Call such a model through `model.session()`.
     """
     tensorrt = TensorRtOptions(strict_shapes=strict_shapes, cache_dir=cache_dir)
+    request = as_state(state, backend)
     settings = choose_settings(
         device,
         precision,
@@ -81,7 +88,13 @@ def load(
         settings = proven(partial(_read, path), settings, samples, tolerance)
     elif tolerance is not None:
         raise Error("A tolerance is measured on `samples`, but none were given. Give some, or leave it out.")
-    return Model(build(_source(path), settings))
+    built = build(_source(path), replace(settings, state=request))
+    if request is None or built.lowered is None or (layout := layout_of(built.lowered.graph)) is None:
+        return Model(built)
+    if not layout.has_first_branch:
+        return StatefulModel(built)
+    for_first_call = replace(settings, state=replace(request, later=layout))
+    return StatefulModel(built, build(_source(path), for_first_call, beside=built))
 
 
 def _source(given: str | os.PathLike[str] | bytes | onnx.ModelProto) -> ModelFiles | Imported:
@@ -173,6 +186,15 @@ class Model:
                 "Put it in a list, or use model(x)."
             )
         return pipelined(self._start, iter(inputs), ahead=int(isinstance(self._executor, GpuExecutor)))
+
+    def session(self, initial: Mapping[str, Any] | None = None, *, capacity: int = 2048) -> "Session":
+        """Starts a sequence of calls that pass their state on, for a model that was loaded with `state`.
+
+        Args:
+            initial: Arrays to start from, by input name. Otherwise a cache starts empty, and other state as zeros.
+            capacity: The most that a cache may grow to, such as a count of tokens. Its memory is taken at once.
+        """
+        raise Error('This model has no state, so it needs no session. Call it, or load it with state="auto".')
 
     def release_memory(self) -> int:
         """Gives back the memory that calls have taken, such as for one outsize input. Returns the GPU's bytes freed.
@@ -277,3 +299,87 @@ class Model:
     def _checked(self, arrays: list[Any]) -> list[Any]:
         self._signature.check_shapes([getattr(array, "shape", None) for array in arrays])
         return arrays
+
+
+class StatefulModel(Model):
+    """Only its sessions run it. A merged decoder has a second build, for the first call."""
+
+    def __init__(self, later: Built, first: Built | None = None) -> None:
+        super().__init__(later)
+        self._builds = [later] if first is None else [later, first]
+        self._programs = [Program(each.lowered.graph, each.executor) for each in self._builds if each.lowered]
+        layout = self._programs[0].layout
+        self._inputs, self._outputs = layout.inputs, later.outputs[: len(layout.outputs)]
+
+    def session(self, initial: Mapping[str, Any] | None = None, *, capacity: int = 2048) -> "Session":
+        if not isinstance(initial, Mapping | None):
+            raise Error(f"Expected `initial` as a dict of arrays by input name, but found a {type(initial).__name__}.")
+        arrays = {name: to_numpy(x) if is_device_array(x) else x for name, x in (initial or {}).items()}
+        return Session(self._builds, Keeper(self._programs, self._gpu, arrays, capacity))
+
+    def release_memory(self) -> int:
+        return sum(each.executor.shrink() for each in self._builds)
+
+    def explain(self) -> str:
+        lines = [super().explain(), "", *self._programs[0].describe()]
+        for first in self._builds[1:]:
+            lines += ["", "A session's first call makes the state:", *first.executor.describe()]
+        return "\n".join(lines)
+
+    def _refuse(self, *_arguments: Any, **_options: Any) -> Any:
+        raise Error("This model was loaded with `state`, so it runs only in a session. Call model.session() first.")
+
+    __call__ = run = map = _run = _refuse
+
+    def __getstate__(self) -> dict[str, Any]:
+        raise Error("A model with `state` cannot be pickled. Pass its path, and load it in the other process.")
+
+
+class Session:
+    """Calls that pass their state on, made by `Model.session`. A call that fails leaves the state as it was."""
+
+    def __init__(self, builds: Sequence[Built], keeper: Keeper) -> None:
+        """Not for users: its arguments may change."""
+        self._keeper, self._lock = keeper, threading.Lock()
+        self._names = [spec.name for spec in keeper.layout.inputs]
+        self._models = []
+        for built, program in zip(builds, keeper.programs, strict=True):
+            inputs, outputs = built.inputs[: program.given], built.outputs[: len(keeper.layout.outputs)]
+            signature, executor = Signature(inputs, program.shapes[: program.given]), keeper.executor(program)
+            self._models.append(
+                Model(replace(built, inputs=inputs, outputs=outputs, signature=signature, executor=executor))
+            )
+
+    @property
+    def length(self) -> int:
+        """How far its cache has grown, such as the tokens that it has seen."""
+        return self._keeper.length
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """As a model's call, without the inputs and outputs that are state."""
+        by_position = dict(zip(self._names, inputs, strict=False))
+        if len(inputs) > len(self._names) or by_position.keys() & named.keys():
+            raise Error(f"Expected each of the inputs {self._names} once, but was given more. Leave out the state.")
+        return _bare(list(self.run(by_position | named).values()))
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """As a call, with inputs and outputs by name. One that only the first call reads may be left out later."""
+        with self._lock:
+            model = self._models[self._keeper.turn]
+            if isinstance(inputs, Mapping) and len(model.inputs) < len(self._names):
+                unread = set(self._names) - {spec.name for spec in model.inputs}
+                inputs = {name: value for name, value in inputs.items() if name not in unread}
+            return model.run(inputs)
+
+    def state(self) -> dict[str, np.ndarray]:
+        """A copy of the state on the host, as `initial` takes it. Before any call it has only what was given."""
+        with self._lock:
+            return self._keeper.copy()
+
+    def reset(self) -> None:
+        """Goes back to how it started, for the next sequence."""
+        with self._lock:
+            self._keeper.reset()
+
+    def __getstate__(self) -> dict[str, Any]:
+        raise Error("A session cannot be pickled. Pickle session.state(), and start another with it as `initial`.")

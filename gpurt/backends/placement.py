@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 import onnx_ir as ir
 
+from gpurt.graph.caches import changes_state
 from gpurt.graph.counts import ON_DEVICE, TRIM, WAITS_BECAUSE
 from gpurt.graph.edit import is_port, subgraphs
 from gpurt.graph.facts import Operation, facts, symbols_of
@@ -47,7 +48,9 @@ def place_nodes(graph: ir.Graph, failed_families: Collection[str] = ()) -> dict[
     for node in reversed(graph):
         users = [user for value in node.outputs for user in value.consumers()]
         is_needed = is_port(node) or not has_exact_shapes(node) or any(map(symbols_of, node.outputs))
-        if not is_needed and all(user in places and places[user][0] is Where.SIZES for user in users):
+        if not (is_needed or changes_state(node)) and all(
+            user in places and places[user][0] is Where.SIZES for user in users
+        ):
             places[node] = Where.SIZES, ""
     return places
 

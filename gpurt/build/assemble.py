@@ -24,6 +24,7 @@ from gpurt.plan.symbols import Sizes
 from gpurt.runtime.cpu.executor import CpuExecutor
 from gpurt.runtime.executors import Executor, GpuExecutor
 from gpurt.runtime.loaded import make_binders
+from gpurt.runtime.state.gpu import StatefulGpuExecutor
 from gpurt.support.errors import Error
 from gpurt.support.mapped import Spill
 
@@ -90,7 +91,10 @@ def _assemble(lowered: Lowered, storage: Storage | None, planner: Planner) -> Bu
     planned = planner(lowered, storage)
     plan, host_plan = planned.plan, partial(cpu.make_plan, lowered.graph)
     largest = _profiled_sizes(lowered, plan, "max")
-    executor = GpuExecutor(plan, gpu, {}, *largest, host_plan=host_plan, binders=planned.binders)
+    if settings.state is None:
+        executor = GpuExecutor(plan, gpu, {}, *largest, host_plan=host_plan, binders=planned.binders)
+    else:
+        executor = StatefulGpuExecutor(plan, gpu, planned.binders)
     return built(executor, lowered, plan, planned.weights)
 
 

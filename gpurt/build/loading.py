@@ -1,12 +1,14 @@
 """The whole way from a source to a model that runs, through the cache of plans."""
 
 import weakref
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import onnx_ir as ir
 
 from gpurt.build import custom_ops
-from gpurt.build.assemble import assemble, expected_settings, plan_model
+from gpurt.build.assemble import Planner, assemble, expected_settings, plan_model
 from gpurt.build.cache import PlanCache
 from gpurt.build.lower import Source, lower, resume
 from gpurt.build.settings import Settings
@@ -14,19 +16,29 @@ from gpurt.build.stages import Built, Lowered, ModelFiles, Planned
 from gpurt.graph.collector import no_full_collections
 from gpurt.graph.edit import drop_constants
 from gpurt.kernels_cuda.launch.site import Storage
+from gpurt.plan.tensors import Buffer
 
 
 @no_full_collections()
-def build(source: Source, settings: Settings, storage: Storage | None = None) -> Built:
-    """The executor owns the graph's weights, and they are freed with it."""
+def build(source: Source, settings: Settings, storage: Storage | None = None, beside: Built | None = None) -> Built:
+    """The executor owns the graph's weights, and they are freed with it. It shares those that `beside` has too."""
+    shared = {} if beside is None else beside.weights
     if isinstance(source, ModelFiles) and storage is None and settings.backend == "native":
         planner = CachedPlanner(source, settings)
-        built = assemble(planner.lowered, planner=planner)
+        built = assemble(planner.lowered, planner=partial(_sharing, shared, planner))
     else:
-        built = assemble(lower(source, settings), storage)
+        built = assemble(lower(source, settings), storage, partial(_sharing, shared, plan_model))
     if built.lowered is not None:
         weakref.finalize(built.executor, drop_constants, built.lowered.graph).atexit = False
     return built
+
+
+def _sharing(weights: Mapping[bytes, Buffer], planner: Planner, lowered: Lowered, storage: Storage) -> Planned:
+    """After the planner, so that the plan which it caches holds all its own weights."""
+    planned = planner(lowered, storage)
+    for digest in weights.keys() & planned.weights.keys():
+        planned.weights[digest].data, planned.weights[digest].uploaded = None, weights[digest].uploaded
+    return planned
 
 
 class CachedPlanner:

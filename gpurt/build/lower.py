@@ -15,6 +15,7 @@ from gpurt.graph.copying import copy_graph
 from gpurt.graph.edit import walk
 from gpurt.graph.shapes.declared import DeclaredSizes, declared_spec, inferred_spec
 from gpurt.graph.shapes.inference import OPSET
+from gpurt.graph.state import layout_of
 from gpurt.passes import pipeline
 from gpurt.passes.goal import Consumer, Goal
 from gpurt.passes.running import AfterPass, run_passes
@@ -46,6 +47,10 @@ def _rewrite(imported: Imported, settings: Settings, after_pass: AfterPass | Non
     inputs, outputs, goal = imported.inputs, imported.outputs, _goal(settings, imported.sizes)
     model = imported.take()
     run_passes(pipeline.PASSES, model.graph, goal, after_pass)
+    if (layout := layout_of(model.graph)) is not None:
+        declared = {spec.name: spec for spec in layout.inputs}
+        inputs = tuple(declared.get(value.name or "") or declared_spec(value) for value in model.graph.inputs)
+        outputs = (*layout.outputs, *(layout.slots[index].spec for index in layout.carried_out))
     if goal.consumer in pipeline.BACKENDS:
         outputs = tuple(map(inferred_spec, outputs, model.graph.outputs))
         _name_lost_layers(model.graph, settings)
@@ -82,7 +87,14 @@ def _goal(settings: Settings, sizes: DeclaredSizes) -> Goal:
     precision = settings.precision_used
     half_type = HALF_TYPES.get("fp16" if precision == "int8" else precision)  # For the layers between quantised ones.
     return Goal(
-        consumer, sizes, half_type, settings.fuses, settings.fp32_ops, settings.fp32_layers, settings.calibration
+        consumer,
+        sizes,
+        half_type,
+        settings.fuses,
+        settings.fp32_ops,
+        settings.fp32_layers,
+        settings.calibration,
+        settings.state,
     )
 
 

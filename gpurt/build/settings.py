@@ -16,6 +16,7 @@ from gpurt.device import Device
 from gpurt.device.choosing import find_device
 from gpurt.graph.facts import BFLOAT16, FLOAT16
 from gpurt.graph.quantization import is_quantized
+from gpurt.graph.state import StateRequest
 from gpurt.kernels_cuda.launch.device_profile import DeviceProfile, profile_for
 from gpurt.kernels_cuda.launch.site import Target
 from gpurt.support.calibration_table import Calibration
@@ -54,6 +55,7 @@ class Settings:
     verdict: self_check.Verdict | None = None  # To follow in place of that of the GPU's self-check.
     device_profile: DeviceProfile | None = None  # To follow in place of the GPU's file.
     surveys_tiles: bool = False
+    state: StateRequest | None = None
 
     @property
     def gpu(self) -> Device | None:
@@ -187,6 +189,19 @@ def _as_layer_names(names: object) -> frozenset[str]:
     if isinstance(names, str) or not isinstance(names, Collection) or not all(isinstance(x, str) for x in names):
         raise Error(f"Expected `keep_fp32` as a list of layers' names, or a saved .json file, but found {names!r}.")
     return frozenset(names)
+
+
+def as_state(state: Mapping[str, str | None] | str | None, backend: str) -> StateRequest | None:
+    if state is None:
+        return None
+    if backend != "native":
+        raise Error(f'`state` needs backend="native", but the backend is {backend!r}. Use that, or feed the state in.')
+    if isinstance(state, str) and state == "auto":
+        return StateRequest(None)
+    pairs = list(state.items()) if isinstance(state, Mapping) else []
+    if not pairs or not all(isinstance(name, str) and isinstance(fed_by, str | None) for name, fed_by in pairs):
+        raise Error(f'Expected `state` as "auto", or a dict of output names by input name, but found {state!r:.200}.')
+    return StateRequest(dict(pairs))
 
 
 def as_calibration(table: Calibration | str | os.PathLike[str] | None, precision: str) -> Calibration | None:

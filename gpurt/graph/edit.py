@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from gpurt.graph.facts import constant
+from gpurt.graph.facts import FLOATS, constant, facts
 from gpurt.graph.shapes.inference import has_exact_shapes, infer_node
 
 ORIGIN = "origin"  # In a value's meta, if someone asks: the value of the model's file that it equals.
@@ -132,3 +132,20 @@ def other_input(node: ir.Node, value: ir.Value) -> ir.Value:
 def scalar(value: ir.Value | None) -> float | None:
     array = constant(value)
     return float(array.item()) if array is not None and array.size == 1 else None
+
+
+def without_casts(value: ir.Value) -> ir.Value:
+    """What the value is before any casts from one float type to another."""
+    while facts(value).dtype in FLOATS and (node := producer(value, "Cast")) is not None:
+        if (source := node.inputs[0]) is None or facts(source).dtype not in FLOATS:
+            break
+        value = source
+    return value
+
+
+def cast(before: ir.Node, value: ir.Value, dtype: np.dtype) -> ir.Value:
+    """The value in that type. One that was only widened from it is taken as it was."""
+    for each in (value, without_casts(value)):
+        if facts(each).dtype == dtype:
+            return each
+    return apply(before, "Cast", value, to=int(ir.DataType.from_numpy(dtype)))

@@ -17,7 +17,7 @@ _DEFAULT_DOMAINS = ("", "ai.onnx")
 
 def op_names() -> list[str]:
     """The supported ONNX ops, sorted."""
-    return sorted(name for name in OPERATORS if "::" not in name)
+    return sorted(name for name, operator in OPERATORS.items() if "::" not in name and not operator.private)
 
 
 def is_random(node: ir.Node) -> bool:

@@ -37,8 +37,10 @@ class Schema:
 
 
 class Operator:
-    def __init__(self, name: str, function: Callable[..., Any], *, random: bool = False, cuda: str = "") -> None:
-        self.name, self.function, self.random, self.cuda = name, function, random, cuda
+    def __init__(
+        self, name: str, function: Callable[..., Any], *, random: bool = False, cuda: str = "", private: bool = False
+    ) -> None:
+        self.name, self.function, self.random, self.cuda, self.private = name, function, random, cuda, private
 
     @functools.cached_property
     def schema(self) -> Schema:
@@ -69,7 +71,7 @@ class Operator:
 OPERATORS: dict[str, Operator] = {}
 
 
-def op(name: str, *, random: bool = False, cuda: str = "") -> Callable[[Function], Function]:
+def op(name: str, *, random: bool = False, cuda: str = "", private: bool = False) -> Callable[[Function], Function]:
     """Register a function as the ONNX op `name`, with the semantics of opset 23 and later.
 
     The signature is the schema. Positional parameters are inputs, and keyword-only ones are attributes; a `Literal`
@@ -79,12 +81,14 @@ def op(name: str, *, random: bool = False, cuda: str = "") -> Callable[[Function
 
     `cuda` makes it an elementwise op of floats that a GPU runs too. It is a C++ expression for one element, in which
     {0} is the first input and {alpha} is the attribute of that name. The inputs broadcast.
+
+    A `private` op is not ONNX's. Only gpurt's passes make it.
     """
 
     def register(function: Function) -> Function:
         if name in OPERATORS:
             raise ValueError(f"the op {name} is registered twice")
-        OPERATORS[name] = Operator(name, function, random=random, cuda=cuda)
+        OPERATORS[name] = Operator(name, function, random=random, cuda=cuda, private=private)
         return function
 
     return register

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gpurt.graph.shapes.declared import DeclaredSizes
+from gpurt.graph.state import StateRequest
 from gpurt.support.calibration_table import Calibration
 
 
@@ -30,6 +31,7 @@ class Goal:
     fp32_ops: frozenset[str] = frozenset()
     fp32_layers: frozenset[str] = frozenset()
     calibration: Calibration | None = None
+    state: StateRequest | None = None
 
     def keeps_fp32(self, node: ir.Node) -> bool:
         kinds = ("Gemm", "MatMul") if node.op_type == "Gemm" else (node.op_type,)

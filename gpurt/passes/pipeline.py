@@ -5,8 +5,10 @@ from gpurt.graph.shapes.inference import declare_inputs, infer_shapes
 from gpurt.passes.fusion.fold_into_convolution import fold_into_convolution
 from gpurt.passes.fusion.fuse_across_views import fuse_across_views
 from gpurt.passes.fusion.fuse_attention import fuse_attention
+from gpurt.passes.fusion.fuse_caches import fuse_caches
 from gpurt.passes.fusion.fuse_gelu import fuse_gelu
 from gpurt.passes.fusion.fuse_layer_norm import fuse_layer_norm
+from gpurt.passes.fusion.fuse_rotary import fuse_rotary
 from gpurt.passes.fusion.merge_projections import merge_projections
 from gpurt.passes.fusion.shrink_masks import shrink_masks
 from gpurt.passes.goal import Consumer, Goal
@@ -31,6 +33,10 @@ from gpurt.passes.simplify.fold_constants import fold_constants
 from gpurt.passes.simplify.limit_suppression import limit_suppression
 from gpurt.passes.simplify.merge_duplicates import merge_duplicates
 from gpurt.passes.simplify.see_through_ranges import see_through_ranges
+from gpurt.passes.simplify.spell_caches import spell_caches
+from gpurt.passes.state.declare_state import declare_state
+from gpurt.passes.state.hold_state import hold_state
+from gpurt.passes.state.tie_state import tie_state
 
 NUMPY, KERNELS, TENSORRT, CALIBRATOR, ONNX, QUANTIZED_ONNX = Consumer
 GPU = KERNELS | TENSORRT
@@ -52,6 +58,10 @@ def _sizes_are_advice(goal: Goal) -> bool:
     return goal.sizes is DeclaredSizes.ADVICE
 
 
+def _has_state(goal: Goal) -> bool:
+    return goal.state is not None
+
+
 def _for_tensorrt(goal: Goal) -> bool:
     return goal.consumer is TENSORRT
 
@@ -63,6 +73,7 @@ PASSES = (
     # Check the graph, and settle its inputs' sizes.
     Pass(claim_custom_ops, BACKENDS | CALIBRATOR, sweeps=False),
     Pass(check_form, CHECKED, sweeps=False),
+    Pass(declare_state, BACKENDS, _has_state, lambda goal: (goal.state,), sweeps=False),
     Pass(open_input_sizes, ALL, _sizes_are_advice, sweeps=False),
     # TensorRT itself takes sizes of one name to be equal.
     Pass(part_sizes, ~TENSORRT, lambda goal: goal.sizes is DeclaredSizes.LOOSE, sweeps=False),
@@ -75,6 +86,7 @@ PASSES = (
     Pass(fold_constants, CHECKED),
     Pass(tie_sizes, CHECKED),
     Pass(narrow_inputs, CHECKED),
+    Pass(tie_state, BACKENDS, _has_state, lambda goal: (goal.state,)),
     # Inputs are quantised while their layers still have the weights' names from the file.
     Pass(
         quantize.quantize_inputs,
@@ -84,6 +96,7 @@ PASSES = (
     ),
     # Simplify.
     Pass(draw_in_kernels, KERNELS),
+    Pass(spell_caches, TENSORRT | QUANTIZED_ONNX),
     Pass(spell_integer_ops, GPU),
     Pass(decompose, OPTIMIZED),
     Pass(fold_constants, OPTIMIZED, alias="fold_decomposed"),
@@ -93,7 +106,8 @@ PASSES = (
     Pass(fold_into_convolution, OPTIMIZED, fusing),
     Pass(fuse_gelu, BACKENDS, fusing),
     Pass(fuse_layer_norm, BACKENDS, fusing),
-    Pass(fuse_attention, BACKENDS, fusing),
+    Pass(fuse_attention, BACKENDS, fusing, lambda goal: (not _for_tensorrt(goal),)),
+    Pass(fuse_rotary, NUMPY | KERNELS, fusing),
     Pass(merge_projections, GPU, fusing),
     # Weights are quantised once batch norms are folded into them.
     Pass(quantize.quantize_weights, CHECKED, quantizing),
@@ -110,6 +124,8 @@ PASSES = (
         lambda goal: (goal.half_type, goal.fp32_ops, goal.fp32_layers, not _for_tensorrt(goal)),
     ),
     Pass(shrink_masks, KERNELS, fusing),
+    Pass(hold_state, BACKENDS, _has_state, lambda goal: (goal.state,)),
+    Pass(fuse_caches, NUMPY | KERNELS, lambda goal: goal.consumer is KERNELS or _has_state(goal)),
     Pass(extend_concatenations, KERNELS, fusing),  # After the casts, so that no part is rounded on its way.
     *FINISH,
     # Make it standard ONNX again.

@@ -59,7 +59,7 @@ class BlockPool:
         self._device = device
         self._free: dict[int, list[Memory]] = {}
 
-    def take_for(self, value: DeviceValue) -> int:
+    def take_for(self, value: Any) -> int:
         """The address of a block that stays the value's own for as long as it lives."""
         nbytes = max(1 << (value.nbytes - 1).bit_length(), _SMALLEST_BLOCK)
         free = self._free.setdefault(nbytes, [])

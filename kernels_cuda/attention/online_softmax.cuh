@@ -8,6 +8,9 @@ template <class T> struct Strided {
     __device__ __forceinline__ T* matrix(i64 batch, i64 head) const {
         return data + batch * batch_stride + head * head_stride;
     }
+    __device__ __forceinline__ T* row(i64 batch, i64 head, i64 index) const {
+        return matrix(batch, head) + index * row_stride;
+    }
 };
 
 struct Head {
@@ -15,7 +18,8 @@ struct Head {
 };
 
 template <class Config> struct Attention {
-    Strided<const typename Config::T> q, k, v;
+    Strided<const typename Config::T> q;
+    Strided<const typename Config::Cache> k, v;
     Strided<const typename Config::Mask> mask;
     Strided<typename Config::T> out;
     i64 heads, heads_per_key_head, query_count, key_count;
@@ -26,6 +30,18 @@ template <class Config> struct Attention {
     }
     __device__ __forceinline__ i64 keys_seen_before(i64 query) const {
         return Config::is_causal ? min(key_count, query) : key_count;
+    }
+    // A query that may see no key gives zeros, unless it is to give NaN as a lone softmax does.
+    __device__ __forceinline__ float normalizer(float total) const {
+        return total == 0 && !(Config::keeps_nan_rows && key_count > 0) ? 0.0f : 1.0f / total;
+    }
+    // An element of a row whose weights are all 0. It is NaN if a value is not finite, and otherwise 0.
+    __device__ __forceinline__ float unweighted(Head head, int column) const {
+        float sum = 0;
+#pragma unroll 1
+        for (i64 key = 0; key < key_count; ++key)
+            sum += 0.0f * convert<float>(v.row(head.batch, head.of_keys, key)[column * v.column_stride]);
+        return sum;
     }
 };
 
@@ -39,17 +55,10 @@ __device__ __forceinline__ void pack_weights(u32 (&p)[4], const float (&near)[4]
     p[2] = pack2<T>(far[0], far[1]), p[3] = pack2<T>(far[2], far[3]);
 }
 
-// A thread's columns of a row whose weights are all 0. They are NaN where a value is not finite, and otherwise 0.
-template <int HeadDim, class T>
-__device__ __forceinline__ void store_unweighted(T* to, const Strided<const T>& v, const T* matrix, i64 key_count) {
-#pragma unroll 1
-    for (int j = 0; key_of(j) < HeadDim; ++j) {
-        float sum = 0;
-#pragma unroll 1
-        for (i64 key = 0; key < key_count; ++key)
-            sum += 0.0f * convert<float>(matrix[key * v.row_stride + key_of(j) * v.column_stride]);
-        to[key_of(j)] = convert<T>(sum);
-    }
+// Subtracting comes before scaling, or a mask of the lowest float would overflow.
+__device__ __forceinline__ float softmax_weight(float score, float row_max) {
+    constexpr float log2_e = 1.44269504f;
+    return fast_exp2((score - (row_max == -infinity() ? 0.0f : row_max)) * log2_e);
 }
 
 // A thread's share of two queries, 8 apart, in `mma`'s layout. A block's warps take 16 queries each.
@@ -72,27 +81,28 @@ template <class Config, int Columns> struct OnlineSoftmax {
 
     __device__ __forceinline__ MaskTile load_mask(i64 first_key) const {
         MaskTile tile = {};
-        const auto& mask = problem.mask;
         // The second row sees at least as many keys as the first.
 #pragma unroll
-        for (int row = 1; row >= 0; --row) {
-            const i64 inside = min(query(row), problem.query_count - 1);
-            tile.visible[row] = min(problem.keys_seen_before(inside + 1) - first_key, (i64)Config::keys);
-            if (!Config::has_mask || (mask_rows == 1 && row == 0)) continue;
-            const i64 step = Config::mask_is_dense ? 1 : mask.column_stride;
-            const auto* from = mask.matrix(head.batch, head.index) + inside * mask.row_stride + first_key * step;
-#pragma unroll
-            for (int j = 0; j < scores_per_row; ++j)
-                if (key_of(j) < tile.visible[row]) tile.entries[row % mask_rows][j] = from[key_of(j) * step];
-        }
+        for (int row = 1; row >= 0; --row)
+            load_mask_row(tile, row, head.index, min(query(row), problem.query_count - 1), first_key);
         return tile;
+    }
+
+    __device__ __forceinline__ void load_mask_row(MaskTile& tile, int row, u32 of_head, i64 of_query,
+                                                  i64 first_key) const {
+        tile.visible[row] = min(problem.keys_seen_before(of_query + 1) - first_key, (i64)Config::keys);
+        if (!Config::has_mask || (mask_rows == 1 && row == 0)) return;
+        const i64 step = Config::mask_is_dense ? 1 : problem.mask.column_stride;
+        const auto* from = problem.mask.row(head.batch, of_head, of_query) + first_key * step;
+#pragma unroll
+        for (int j = 0; j < scores_per_row; ++j)
+            if (key_of(j) < tile.visible[row]) tile.entries[row % mask_rows][j] = from[key_of(j) * step];
     }
 
     // Turns scores into weights. Gives the factors by which what was summed so far must shrink.
     // With `SumsRounded`, the weights add up to 1 as the product gets them. That matters where keys are few.
     template <bool SumsRounded = false>
     __device__ __forceinline__ Vector<float, 2> weigh(float (&scores)[Config::keys / 8][4], const MaskTile& mask) {
-        constexpr float log2_e = 1.44269504f;
         Vector<float, 2> factors;
 #pragma unroll
         for (int row = 0; row < 2; ++row) {
@@ -100,6 +110,7 @@ template <class Config, int Columns> struct OnlineSoftmax {
 #pragma unroll
             for (int j = 0; j < scores_per_row; ++j) {
                 score(j) *= Config::scale;
+                if constexpr (Config::softcap > 0) score(j) = Config::softcap * tanhf(score(j) * (1 / Config::softcap));
                 if constexpr (Config::has_mask && is_same<typename Config::Mask, bool>) {
                     if (!mask.entries[row % mask_rows][j]) score(j) = __int_as_float(Config::masked_score_bits);
                 } else if constexpr (Config::has_mask) {
@@ -114,16 +125,14 @@ template <class Config, int Columns> struct OnlineSoftmax {
 #pragma unroll
             for (int j = 0; j < scores_per_row; ++j) new_max = fmaxf(new_max, score(j));
             new_max = warp_reduce<4>(new_max, Maximum{});
-            // Subtracting comes before scaling, or a mask of the lowest float would overflow.
-            const float base = new_max == -infinity() ? 0.0f : new_max;
-            factors[row] = fast_exp2((row_max[row] - base) * log2_e);
+            factors[row] = softmax_weight(row_max[row], new_max);
             row_max[row] = new_max;
             row_sum[row] *= factors[row];
 #pragma unroll
             for (int j = 0; j < scores_per_row; j += 2) {
                 Vector<float, 2> pair;
-                pair[0] = score(j) = fast_exp2((score(j) - base) * log2_e);
-                pair[1] = score(j + 1) = fast_exp2((score(j + 1) - base) * log2_e);
+                pair[0] = score(j) = softmax_weight(score(j), new_max);
+                pair[1] = score(j + 1) = softmax_weight(score(j + 1), new_max);
                 if constexpr (SumsRounded && is_float16<T>)
                     pair = convert_vector<float>(bit_cast<Vector<T, 2>>(pack2<T>(pair[0], pair[1])));
                 row_sum[row] += pair[0] + pair[1];
@@ -142,9 +151,7 @@ template <class Config, int Columns> struct OnlineSoftmax {
         const int member = threadIdx.x % 4;
 #pragma unroll
         for (int row = 0; row < 2; ++row) {
-            const float total = warp_reduce<4>(row_sum[row], Sum{});
-            // A query that may see no key gives zeros, unless it is to give NaN as a lone softmax does.
-            const float factor = total == 0 && !(Config::keeps_nan_rows && problem.key_count > 0) ? 0.0f : 1.0f / total;
+            const float total = warp_reduce<4>(row_sum[row], Sum{}), factor = problem.normalizer(total);
             const auto pair = [&](int ni) {
                 return convert_vector<T>(Vector<float, 2>{acc[ni][row * 2] * factor, acc[ni][row * 2 + 1] * factor});
             };
@@ -172,8 +179,10 @@ template <class Config, int Columns> struct OnlineSoftmax {
                     }
                 }
             }
-            if (is_inside && is_unweighted)
-                store_unweighted<width>(to, problem.v, problem.v.matrix(head.batch, head.of_keys), problem.key_count);
+            if (is_inside && is_unweighted) {
+#pragma unroll 1
+                for (int j = 0; key_of(j) < width; ++j) to[key_of(j)] = convert<T>(problem.unweighted(head, key_of(j)));
+            }
         }
     }
 };

@@ -14,6 +14,7 @@ from gpurt.device import Device
 from gpurt.graph.dims import Dim, Shape, static
 from gpurt.graph.edit import readers
 from gpurt.graph.facts import Facts, Operation, constant, facts
+from gpurt.graph.state import HELD
 from gpurt.kernels_cuda.elementwise.elementwise import THREADS, copy
 from gpurt.kernels_cuda.elementwise.epilogue import storage_order
 from gpurt.kernels_cuda.elementwise.formula import Formula
@@ -110,6 +111,8 @@ class Scope:
                 self.tensors[value] = self.weight(array)
             else:
                 self.tensors[value] = self.segment.inputs[value] = new_tensor(facts(value))
+                if value.meta.get(HELD):  # It takes no room in the arena.
+                    self.tensors[value].buffer.nbytes = 0
         return self.tensors[value]
 
     def in_layout(self, tensor: Tensor, *, channels_last: bool) -> Tensor:

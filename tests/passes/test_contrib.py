@@ -11,6 +11,7 @@ from onnxruntime import quantization
 import gpurt
 from gpurt import onnx_backend
 from tests.cases.builder import Builder
+from tests.comparison import assert_matches, reference_session
 from tests.passes.running import assert_agrees, host_ops
 
 DOMAIN = "com.microsoft"
@@ -254,15 +255,19 @@ def test_rotary_embedding(g, interleaved):
     check(g, outputs)
 
 
-def grouped_attention(g, packed=False, **options):
+def grouped_attention(g, packed=False, positions=False, bias=False, **options):
     """As in published models, the lengths come from a mask. Its zeros are on the right."""
     mask = g.input("n", "total", dtype=np.int64, fill=lambda _, shape, __: np.ones(shape))
     last = g.Cast(g.Sub(g.ReduceSum(mask, [1], keepdims=0), 1), to=onnx.TensorProto.INT32)
     total = g.Cast(g.Gather(g.Shape(mask), 1), to=onnx.TensorProto.INT32)
     new = [g.input("n", "t", 256), None, None] if packed else [g.input("n", "t", width) for width in (128, 64, 64)]
     past = [g.input("n", 2, "past", 32) for _ in "kv"]
-    tables = [g.normal(16, 8), g.normal(16, 8)] * options.get("do_rotary", 0)
-    inputs = (*new, *past, last, total, *tables)
+    tables = [g.normal(20, 8), g.normal(20, 8)] if options.get("do_rotary") else [None, None]
+    others = [
+        g.Abs(g.input("n", "t", dtype=np.int64)) if positions else None,
+        g.input("n", 1, "t", "total") if bias else None,
+    ]
+    inputs = (*new, *past, last, total, *tables, *others)
     return contrib_model(
         g, contrib(g, "GroupQueryAttention")(*inputs, num_heads=4, kv_num_heads=2, outputs=3, **options)
     )
@@ -282,6 +287,9 @@ def decoding_steps(g):
         {"packed": True, "do_rotary": 1, "rotary_interleaved": 1},
         {"local_window_size": 3, "scale": 0.3},
         {"softcap": 1.5},
+        {"do_rotary": 1, "positions": True},
+        {"bias": True},
+        {"causal": 0},
     ],
     ids=str,
 )
@@ -290,7 +298,7 @@ def test_grouped_attention(g, options):
 
 
 def test_grouped_attention_stays_on_the_gpu(g, cuda):
-    model = grouped_attention(g, do_rotary=1)
+    model = grouped_attention(g, do_rotary=1, softcap=1.5)
     assert_agrees(model, *decoding_steps(g), device=cuda)
     assert not host_ops(model)
 
@@ -298,8 +306,52 @@ def test_grouped_attention_stays_on_the_gpu(g, cuda):
 @pytest.mark.parametrize(("new", "past", "total"), [(1, 2, 7), (3, 4, 2)])
 def test_grouped_attention_with_lengths_that_its_cache_cannot_have(g, new, past, total):
     prepared = onnx_backend.prepare(grouped_attention(g))
-    with pytest.raises(gpurt.Error, match="out of range"):
+    with pytest.raises(gpurt.Error, match="does not fit the cache"):
         prepared.run(g.feeds({"n": 1, "t": new, "past": past, "total": total}))
+
+
+@pytest.mark.parametrize("room", [3, 5])
+def test_grouped_attention_with_a_sliding_cache(g, room):
+    model = grouped_attention(g, do_rotary=1, local_window_size=3, sliding_window_cache=1)
+    reference, names = reference_session(model.SerializeToString()), [each.name for each in model.graph.output]
+    caches = {name: np.zeros((1, 2, room, 32), np.float32) for name in ("x4", "x5")}
+    session = gpurt.load(model, "cpu", state={"x4": names[1], "x5": names[2]}).session(caches)
+    total = 0
+    for new in (2, 1, 1, 1, 1, 7, 1):
+        feeds = g.feeds({"n": 1, "t": new, "past": room, "total": (total := total + new)}) | caches
+        expected, caches["x4"], caches["x5"] = reference.run(None, feeds)
+        assert_matches(session.run({name: x for name, x in feeds.items() if name not in caches})[names[0]], expected)
+    assert not host_ops(model)
+
+
+def test_grouped_attention_appends_in_place(g, device):
+    model = grouped_attention(g, do_rotary=1, softcap=1.5)
+    reference, names = reference_session(model.SerializeToString()), [each.name for each in model.graph.output]
+    loaded = gpurt.load(model, device, state={"x4": names[1], "x5": names[2]})
+    assert "2 appended in place" in loaded.explain()
+    session, caches = loaded.session(capacity=12), {name: np.zeros((2, 2, 0, 32), np.float32) for name in ("x4", "x5")}
+    for lengths, new in [([9, 4], 9), ([10, 5], 1), ([11, 6], 1)]:
+        feeds = g.feeds({"n": 2, "t": new, "past": 0, "total": lengths[0]}) | caches
+        feeds["x0"] = (np.arange(lengths[0]) < np.array(lengths)[:, None]).astype(np.int64)
+        expected, caches["x4"], caches["x5"] = reference.run(None, feeds)
+        assert_matches(session.run({name: x for name, x in feeds.items() if name not in caches})[names[0]], expected)
+
+
+@pytest.mark.parametrize("together", [2, 3])
+def test_packed_inputs_of_attention_mean_what_separate_ones_do(g, together):
+    """ONNX Runtime takes them only on a GPU."""
+    parts, bias = [g.input("n", "t", 16) for _ in "qkv"], g.normal(48)
+    attend = functools.partial(contrib(g, "MultiHeadAttention"), num_heads=2)
+    packed = g.Concat(*(g.Reshape(part, [0, 0, 2, 1, 8]) for part in parts[-together:]), axis=3)
+    feeds, separate = g.feeds(SIZES[0]), attend(*parts, bias)
+    (expected,) = reference_session(contrib_model(g, separate).SerializeToString()).run(None, feeds)
+    result = attend(*[*parts[:-together], packed, None, None][:3], bias)
+    assert_matches(onnx_backend.prepare(contrib_model(g, result)).run(feeds)[0], expected)
+
+
+def test_a_refusal_says_when_onnx_runtime_would_run_the_model(g):
+    with pytest.raises(gpurt.Error, match='backend="onnxruntime" would run'):
+        onnx_backend.prepare(contrib_model(g, contrib(g, "Inverse")(g.input(3, 3))))
 
 
 def test_an_option_that_is_not_implemented_is_refused(g):

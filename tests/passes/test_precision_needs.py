@@ -123,7 +123,7 @@ def _attention(g, spelling, q, k, v):
 def test_attention_that_is_not_fused_with_queries_and_keys_near_100(load, spelling, precision):
     g = Builder()
     key_heads = 1 if spelling == "shared keys" else 2
-    q, k, v = (g.input("n", heads, 5, 16) for heads in (2, key_heads, key_heads))
+    q, k, v = (g.input("n", heads, 5, 16) for heads in (2, key_heads, 2))
     model, feeds = g.model(_attention(g, spelling, q, k, v)), g.feeds({"n": 2})
     feeds |= {name: feeds[name] / 30 + 100 for name in (q, k)}
     (expected,) = reference_session(model.SerializeToString()).run(None, feeds)

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
+from gpurt.graph.facts import facts
 from gpurt.passes.contrib.matmul import rescaled
 from gpurt.passes.contrib.spelling import Results, Speller, spelling
 
@@ -28,6 +29,8 @@ def _unpadded(op: Speller, index: int, key: ir.Value) -> ir.Value:
     if rank != 1:
         raise ValueError(f"a mask of rank {rank} is not implemented")
     batch, positions = op("Shape", key, end=1), op.count_to(op.size(key, 2))
+    if op.shape(index) == (facts(key).shape or ())[:1]:
+        return op("Less", positions, op("Unsqueeze", mask, [1, 2, 3]))
     ends, starts = op("Slice", mask, [0], batch), op("Slice", mask, batch, [_TO_THE_END])
     starts = op("Concat", starts, op("Expand", np.array(0), op("Sub", batch, op("Shape", starts))), axis=0)
     ends, starts = (op("Unsqueeze", each, [1, 2, 3]) for each in (ends, starts))
@@ -88,14 +91,16 @@ def _self_attention(op: Speller, projected: ir.Value, mask: int, bias: ir.Value 
 @spelling("MultiHeadAttention")
 def multi_head_attention(op: Speller) -> Results:
     op.refuse_inputs(8, 9)
-    if not op.has(2):
-        raise ValueError("packed queries, keys and values are not implemented")
-    width = op("Shape", op.value(0), start=2)
+    given = [op.value(index) for index in op.indices if index < 3]
+    if len(given) < 3:  # The last has the axes [batch, length, heads, which one, head size].
+        parts = (op("Gather", given[-1], np.array(index), axis=3) for index in range(4 - len(given)))
+        given[-1:] = [op("Reshape", part, [0, 0, -1]) for part in list(parts)]
+    width = op("Shape", given[0], start=2)
     edges: list[ir.Value | list[int]] = [[0], width, op("Add", width, width), [_TO_THE_END]]
 
     def operand(index: int) -> ir.Value:
-        x = op.value(index)
-        if op.rank(index) == 4:  # An encoder's keys or values, which already have their bias.
+        x = given[index]
+        if op.has(2) and op.rank(index) == 4:  # An encoder's keys or values, which already have their bias.
             return x
         return split_heads(op, op("Add", x, op("Slice", op.value(3), *edges[index : index + 2])) if op.has(3) else x)
 

@@ -3,11 +3,11 @@
 import numpy as np
 import onnx_ir as ir
 
+from gpurt.graph.caches import EXTEND_CACHE
 from gpurt.passes.contrib.attention import merge_heads, split_heads
 from gpurt.passes.contrib.spelling import Results, Speller, spelling
 
 _INT64 = int(ir.DataType.INT64)
-_OUT_OF_RANGE = np.array(2**31 - 1)
 
 
 def _table_width(op: Speller, index: int) -> int:
@@ -40,41 +40,71 @@ def _projections(op: Speller) -> list[ir.Value]:
     return op.several("Split", 3, split_heads(op, op.value(0), sum(counts)), counts, axis=1)
 
 
-def _present(op: Speller, new: ir.Value, past: ir.Value | None, sources: ir.Value) -> ir.Value:
-    """`sources` counts through a row of zeros, then the new rows, then the past ones."""
-    rows = op("Pad", new, [0, 0, 1, 0, 0, 0, 0, 0])
-    rows = op("Transpose", rows if past is None else op("Concat", rows, past, axis=2), perm=[0, 2, 1, 3])
-    return op("Transpose", op("GatherND", rows, op("Unsqueeze", sources, [2]), batch_dims=1), perm=[0, 2, 1, 3])
+def _evicted(op: Speller, count: ir.Value, room: ir.Value) -> ir.Value:
+    """How many of that many tokens a sliding cache has dropped. It drops its spare rows all at once."""
+    step = op("Sub", room, np.array(op.attribute("local_window_size") - 1))
+    over = op("Max", op("Sub", count, room), np.array(0))
+    return op("Mul", op("Div", op("Add", over, op("Sub", step, np.array(1))), step), step)
+
+
+def _slid(op: Speller, staged: ir.Value, dropped: ir.Value, room: ir.Value) -> ir.Value:
+    last = op("Sub", op.size(staged, 2), np.array(1))  # What follows the rows that are left may be anything.
+    rows = op("Unsqueeze", op("Min", op("Add", op.count_to(room), dropped), last), [1, 3])
+    return op("GatherElements", staged, op("Expand", rows, op("Shape", op.value(3))), axis=2)
+
+
+def _turned(op: Speller, query: ir.Value, key: ir.Value, positions: ir.Value, is_first: ir.Value) -> list[ir.Value]:
+    if op.has(9):  # Of a first prompt's positions, only the first counts.
+        first = op("Slice", op("Reshape", op.value(9), [-1]), [0], [1])
+        positions = op("Where", is_first, op("Add", first, positions), op.value(9))
+    options = {"interleaved": op.attribute("rotary_interleaved"), "rotary_embedding_dim": _table_width(op, 7)}
+    return [op("RotaryEmbedding", x, op.value(7), op.value(8), positions, **options) for x in (query, key)]
 
 
 @spelling("GroupQueryAttention")
 def group_query_attention(op: Speller) -> Results:
     """Each sequence has its own length, and its new rows go straight after its own part of the cache."""
-    op.refuse_options("sliding_window_cache", "kv_cache_bit_width")
-    op.refuse_inputs(*range(9, len(op.node.inputs)))
-    if op.attribute("smooth_softmax") == 1 or not op.attribute("causal", 1):
-        raise ValueError("only plain causal attention is implemented")
+    slides, window = op.attribute("sliding_window_cache"), op.attribute("local_window_size", -1)
+    op.refuse_options("kv_cache_bit_width")
+    op.refuse_inputs(*range(10 if slides else 11, len(op.node.inputs)))
+    if op.attribute("smooth_softmax") == 1:
+        raise ValueError("its option smooth_softmax is not implemented")
+    if slides and (window <= 0 or not op.has(3)):
+        raise ValueError("a sliding cache needs a past and a local_window_size")
     query, key, value = _projections(op)
-    count, total = op.size(query, 2), op("Squeeze", op("Cast", op.value(6), to=_INT64))
-    capacity = op("Max", total, op.size(op.value(3), 2)) if op.has(3) else total
+    pasts = [op.optional(index) or op("Slice", new, [0], [0], [2]) for index, new in ((3, key), (4, value))]
+    count, held, total = op.size(query, 2), op.size(pasts[0], 2), op.value(6)
     ends = op("Add", op("Reshape", op("Cast", op.value(5), to=_INT64), [-1, 1]), np.array(1))
-    # A first prompt may be padded on the right.
-    starts = op("Where", op("Equal", count, total), np.array(0), op("Sub", ends, count))
-    positions, slots = op("Add", starts, op.count_to(count)), op.count_to(capacity)
+    is_first = op("Equal", count, op("Squeeze", op("Cast", total, to=_INT64)))  # Such a prompt may be padded.
+    starts = op("Where", is_first, np.array(0), op("Sub", ends, count))
+    positions = op("Add", starts, op.count_to(count))
     if op.attribute("do_rotary"):
-        options = {"interleaved": op.attribute("rotary_interleaved"), "rotary_embedding_dim": _table_width(op, 7)}
-        query, key = (op("RotaryEmbedding", x, op.value(7), op.value(8), positions, **options) for x in (query, key))
+        query, key = _turned(op, query, key, positions, is_first)
 
-    among_new = op("Add", op("Sub", slots, starts), np.array(1))
-    sources = op("Where", op("Greater", among_new, count), np.array(0), among_new)
-    sources = op("Where", op("Less", slots, starts), op("Add", slots, op("Add", count, np.array(1))), sources)
-    fits = op("And", op("GreaterOrEqual", starts, np.array(0)), op("LessOrEqual", ends, capacity))
-    sources = op("Where", fits, sources, _OUT_OF_RANGE)  # So that lengths that the cache cannot have raise.
-    key, value = _present(op, key, op.optional(3), sources), _present(op, value, op.optional(4), sources)
+    gone = _evicted(op, starts, held) if slides else None
+    if gone is not None:  # The new rows go after those that are left, in a copy with room for all.
+        starts, total = op("Sub", starts, gone), op("Add", held, count)
+    starts = op("Reshape", starts, [-1])
+    key, value = (
+        op(EXTEND_CACHE, past, held, new, total, starts) for past, new in zip(pasts, (key, value), strict=True)
+    )
+    slots = op.count_to(op.size(key, 2))
+    slots = slots if gone is None else op("Add", slots, op("Unsqueeze", gone, [1, 3]))
 
     newest = op("Unsqueeze", positions, [1, 3])
-    seen = op("And", op("LessOrEqual", slots, newest), op("Less", slots, op("Unsqueeze", ends, [1, 3])))
-    if (window := op.attribute("local_window_size", -1)) >= 0:
-        seen = op("And", seen, op("Greater", slots, op("Sub", newest, np.array(window))))
+    # Each comparison has the whole mask's shape, so that one kernel makes them all.
+    slots = op("Expand", slots, op("Shape", newest))
+    seen = op("Less", slots, op("Unsqueeze", ends, [1, 3]))
+    if op.attribute("causal", 1):
+        seen = op("And", seen, op("LessOrEqual", slots, newest))
+    if window >= 0:
+        seen = op("And", seen, op("Greater", op("Add", slots, np.array(window)), newest))
+    if op.has(10):
+        spare = op("Sub", op("Shape", key, start=2, end=3), op("Shape", op.value(10), start=3))
+        bias = op("Pad", op.value(10), op("Concat", [0], spare, axis=0), None, [3])
+        seen = op("Where", seen, bias, op.number(-np.inf, bias))
     options = {name: op.attribute(name) or None for name in ("scale", "softcap")}
-    return [merge_heads(op, op("Attention", query, key, value, seen, **options)), key, value]
+    result = merge_heads(op, op("Attention", query, key, value, seen, **options))
+    if gone is not None:
+        key, value = (_slid(op, each, op("Sub", _evicted(op, ends, held), gone), held) for each in (key, value))
+    return [result, key, value]

@@ -5,26 +5,35 @@ node gets gpurt's own attributes `masked_score` and `nan_rows` to say what they 
 """
 
 import math
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx_ir as ir
 
 from gpurt.graph.dims import Shape
-from gpurt.graph.edit import apply, only_user, producer, readers, redirect, scalar, walk
+from gpurt.graph.edit import apply, only_user, producer, readers, scalar, walk
 from gpurt.graph.facts import FLOATS, Operation, facts
 from gpurt.graph.shapes.inference import has_exact_shapes
+from gpurt.passes.fusion.heads import Heads, keeps_matrices, shared_heads, swapped
+from gpurt.passes.fusion.unfused import NotFusedError, noting_why
 
 _MAX_HEAD_DIM = 256  # Past this a head does not fit in registers, and separate GEMMs do better.
 _LEAST_SCALE = 1e-30  # A product of factors may be out of float32's range, though each is in it.
 _HIGHEST_FILL = -1e30  # A higher one is a score like any other, and no mask.
 
 
-def fuse_attention(graph: ir.Graph) -> None:
+def fuse_attention(graph: ir.Graph, any_form: bool = True) -> None:
+    """Without `any_form`, each head has its own keys and there is no soft cap, as TensorRT needs."""
     for node in walk(graph):
-        if node.op_type == "Softmax" and has_exact_shapes(node):
-            softmax = Operation(node)
-            if softmax.dtype() in FLOATS and softmax.rank() in (3, 4) and softmax.axis(-1) == softmax.rank() - 1:
-                _fuse(softmax)
+        if node.op_type == "Softmax":
+            with noting_why(node):
+                _fuse(Operation(node), any_form)
+    for node in walk(graph) if any_form else ():
+        if node.op_type == "Attention" and has_exact_shapes(node) and Operation(node).rank() == 4:
+            keys, values = (shared_heads(Operation(node).value(index)) for index in (1, 2))
+            if (facts(keys).shape or ())[1] == (facts(values).shape or ())[1] and len(node.outputs) == 1:
+                node.replace_input_with(1, keys)
+                node.replace_input_with(2, values)
 
 
 def _private_producer(value: ir.Value, *op_types: str) -> Operation | None:
@@ -45,10 +54,44 @@ def _without_scale(value: ir.Value) -> tuple[ir.Value, float]:
     return value, scale
 
 
-def _scaled_qk(scores: ir.Value) -> tuple[Operation, float] | None:
-    value, scale = _without_scale(scores)
-    qk = _private_producer(value, "MatMul")
-    return None if qk is None else (qk, scale)
+def _before_views(value: ir.Value) -> ir.Value:
+    """Exporters fold heads into the batch and out again, and widen the scores for their softmax."""
+    while (step := _private_producer(value, "Reshape", "Cast")) is not None and _only_regroups(step):
+        value = step.value(0)
+    return value
+
+
+def _after_views(value: ir.Value) -> ir.Value:
+    while (user := only_user(value, "Reshape", "Cast")) and has_exact_shapes(user) and _only_regroups(Operation(user)):
+        value = user.outputs[0]
+    return value
+
+
+def _only_regroups(step: Operation) -> bool:
+    return step.dtype() in FLOATS and step.output_dtype() in FLOATS and keeps_matrices(step)
+
+
+@dataclass
+class _Scores:
+    qk: Operation
+    scale: float
+    softcap: float | None = None
+    maskings: list[tuple[Operation, int]] = field(default_factory=list)  # Each with the scores' place in its inputs.
+
+
+def _scores(value: ir.Value, maskings: int = 3) -> _Scores | None:
+    unscaled, scale = _without_scale(value := _before_views(value))
+    if (qk := _private_producer(_before_views(unscaled), "MatMul")) is not None:
+        return _Scores(qk, scale)
+    if (curve := _private_producer(unscaled, "Tanh")) is not None and scale > 0:
+        inner = _scores(curve.value(0), maskings=0)
+        return _Scores(inner.qk, inner.scale * scale, scale) if inner and inner.softcap is None else None
+    if maskings and (masking := _private_producer(value, "Add", "Where")) is not None:
+        for position in (0, 1) if masking.op_type == "Add" else (1, 2):
+            if (found := _scores(masking.value(position), maskings - 1)) is not None:
+                found.maskings.append((masking, position))
+                return found
+    return None
 
 
 def _without_nan_guard(weights: ir.Value) -> ir.Value:
@@ -68,64 +111,81 @@ def _can_broadcast(shape: Shape, target: Shape) -> bool:
     return len(shape) <= len(target) and all(size == 1 or wanted != 1 for size, wanted in pairs)
 
 
-def _fuse(softmax: Operation) -> None:
-    weights = _without_nan_guard(softmax.node.outputs[0])
-    last = only_user(weights, "MatMul")
+def _fuse(softmax: Operation, any_form: bool) -> None:
+    if not has_exact_shapes(softmax.node):
+        raise NotFusedError("its sizes cannot be worked out before it runs")
+    if softmax.dtype() not in FLOATS or softmax.rank() not in (3, 4) or softmax.axis(-1) != softmax.rank() - 1:
+        raise NotFusedError("its softmax is not along the last of 3 or 4 axes of floats")
+    plain = _after_views(softmax.node.outputs[0])
+    guarded = _without_nan_guard(plain)
+    last = only_user(weights := _after_views(guarded), "MatMul")
     if last is None or last.inputs[0] is not weights or not has_exact_shapes(last):
-        return
-    masking = _private_producer(softmax.value(0), "Add", "Where")
-    found, position = None, 0
-    if masking is None:
-        found = _scaled_qk(softmax.value(0))
-    else:
-        for position in (0, 1) if masking.op_type == "Add" else (1, 2):
-            if (found := _scaled_qk(masking.value(position))) is not None:
-                break
-    if found is None:
-        return
-    qk, scale = found
+        raise NotFusedError("something besides the product with the values reads or changes its weights")
+    if (scores := _scores(softmax.value(0))) is None or (scores.softcap and not any_form):
+        raise NotFusedError("something besides a scale, a soft cap and masks reads or changes its scores")
+    qk, product = scores.qk, Operation(last)
     (query, query_scale), (key, key_scale) = (_without_scale(qk.value(index)) for index in (0, 1))
-    value, scale = Operation(last).value(1), scale * query_scale * key_scale
-    shapes = [qk.shape(0), qk.shape(1), Operation(last).shape(1)]
-    if not _LEAST_SCALE <= scale <= 1 / _LEAST_SCALE or 0 in shapes[0]:
-        return
-    if any(len(shape) != softmax.rank() or shape[:-2] != shapes[0][:-2] for shape in shapes):
-        return
-    if not all(isinstance(width, int) and 0 < width <= _MAX_HEAD_DIM for width in (shapes[0][-1], shapes[2][-1])):
-        return
-    mask, fill = None, None
-    if masking is not None:
+    scale = scores.scale * query_scale * key_scale
+    if not _LEAST_SCALE <= scale <= 1 / _LEAST_SCALE:
+        raise NotFusedError("its scale is not a positive number in float32's range")
+    if qk.rank(0) not in (3, 4) or any(
+        len(each.shape(i)) != len(each.output_shape()) for each in (qk, product) for i in (0, 1)
+    ):
+        raise NotFusedError("its queries, keys and values differ in rank")
+    if not all(
+        isinstance(width, int) and 0 < width <= _MAX_HEAD_DIM for width in (qk.shape()[-1], product.shape(1)[-1])
+    ):
+        raise NotFusedError(f"its heads do not have a fixed width up to {_MAX_HEAD_DIM}")
+    if 0 in qk.shape():
+        raise NotFusedError("it has no queries")
+    if qk.dtype() != product.dtype():
+        raise NotFusedError("its keys and values differ in type")
+    operands = [query, swapped(key, last), product.value(1)]
+    leads = [qk.shape(0)[:-2], qk.shape(1)[:-2], product.shape(1)[:-2]]
+    shares_one_head = any_form and leads[1][1:] == leads[2][1:] == (1,)
+    if product.shape(0)[:-2] != qk.output_shape()[:-2] or not (len({x[1:] for x in leads}) == 1 or shares_one_head):
+        raise NotFusedError("its keys and values are not known to have the heads of its queries")
+    if len({lead[0] for lead in leads}) > 1:
+        operands = _with_one_batch(operands, last)
+    heads = Heads(operands[0], last)
+    operands = list(map(heads.split, operands))
+    mask, fill = _joined_masks(scores, heads, operands[1])
+    nan_rows = "kept" if guarded is plain else "zeroed"
+    options = {"scale": scale, "softcap": scores.softcap, "masked_score": fill, "nan_rows": nan_rows}
+    heads.redirect(last.outputs[0], apply(last, "Attention", *operands, mask, **options))
+
+
+def _with_one_batch(operands: list[ir.Value], before: ir.Node) -> list[ir.Value]:
+    """A product broadcasts its operands' batch sizes, which Attention does not."""
+    ones = np.ones(len(facts(operands[0]).shape or ()) - 1, np.int64)
+
+    def like(value: ir.Value, other: ir.Value) -> ir.Value:
+        return apply(
+            before, "Expand", value, apply(before, "Concat", apply(before, "Shape", other, end=1), ones, axis=0)
+        )
+
+    query = like(like(operands[0], operands[1]), operands[2])
+    return [query, like(operands[1], query), like(operands[2], query)]
+
+
+def _joined_masks(scores: _Scores, heads: Heads, keys: ir.Value) -> tuple[ir.Value | None, float | None]:
+    """What is added to the scores; or which of them are kept, and what the others become."""
+    before, joined, fill = heads.before, None, None
+    for masking, position in scores.maskings:
+        mask = masking.value(1 - position if masking.op_type == "Add" else 0)
+        shape = masking.shape(position)
         if masking.op_type == "Where":
             fill = scalar(masking.value(3 - position))
-            if fill is None or not fill <= _HIGHEST_FILL or masking.rank(3 - position) > qk.rank():
-                return
-        if (mask := _mask(masking, position, qk.output_shape(), last)) is None:
-            return
-    nan_rows = "kept" if weights is softmax.node.outputs[0] else "zeroed"
-    result = _attention(last, [query, key, value, mask], scale=scale, masked_score=fill, nan_rows=nan_rows)
-    redirect(last.outputs[0], result)
-
-
-def _mask(masking: Operation, position: int, scores: Shape, before: ir.Node) -> ir.Value | None:
-    """What is added to the scores, or which of them are kept."""
-    mask = masking.value(1 - position if masking.op_type == "Add" else 0)
-    if position == 2:
-        mask = apply(before, "Not", mask)
-    shape = facts(mask).shape
-    if shape is None or not _can_broadcast(shape, scores):
-        return None
-    if len(shape) < len(scores):
-        mask, shape = apply(before, "Unsqueeze", mask, np.arange(len(scores) - len(shape))), shape or (1,)
-    if shape[-1] != scores[-1]:  # Attention would pad a short mask, not broadcast it.
-        keys = apply(before, "Shape", Operation(before).value(1), start=-2, end=-1)
-        mask = apply(before, "Expand", mask, keys)
-    return mask
-
-
-def _attention(before: ir.Node, inputs: list[ir.Value | None], **attributes: float | str | None) -> ir.Value:
-    heads, has_heads = np.array([1]), len(Operation(before).output_shape()) == 4
-    if not has_heads:
-        inputs = [each and apply(before, "Unsqueeze", each, heads) for each in inputs]
-    inputs[1] = apply(before, "Transpose", inputs[1], perm=[0, 1, 3, 2])
-    result = apply(before, "Attention", *inputs, **attributes)
-    return result if has_heads else apply(before, "Squeeze", result, heads)
+            if fill is None or not fill <= _HIGHEST_FILL or masking.rank(3 - position) > len(shape):
+                raise NotFusedError(f"its mask does not fill the scores with a constant below {_HIGHEST_FILL:g}")
+            if len(scores.maskings) > 1:
+                raise NotFusedError("it has a mask that replaces scores, and another mask too")
+            mask = apply(before, "Not", mask) if position == 2 else mask
+        if not _can_broadcast(facts(mask).shape or (), shape):
+            raise NotFusedError("its mask is larger than its scores")
+        mask = heads.split_mask(mask, shape)
+        joined = mask if joined is None else apply(before, "Add", joined, mask)
+    if joined is not None and (facts(joined).shape or ())[-1] != (facts(keys).shape or ())[2]:
+        # Attention would pad a short mask, not broadcast it.
+        joined = apply(before, "Expand", joined, apply(before, "Shape", shared_heads(keys), start=2, end=3))
+    return joined, fill

@@ -8,6 +8,7 @@ from gpurt.graph.edit import apply, only_user, other_input, producer, redirect, 
 from gpurt.graph.facts import FLOATS, Operation, constant, facts
 from gpurt.graph.shape_rules.reductions import reduced_axes
 from gpurt.graph.shapes.inference import has_exact_shapes
+from gpurt.passes.fusion.unfused import note_why
 
 
 def fuse_layer_norm(graph: ir.Graph) -> None:
@@ -51,10 +52,19 @@ def _fuse(division: Operation, dividend: ir.Value, divisor: ir.Value | None) -> 
         return
     variance, epsilon = shifted.inputs if scalar(shifted.inputs[0]) is None else shifted.inputs[::-1]
     spread = _trailing_mean(variance)
-    if spread is None or scalar(epsilon) is None or not _is_square(spread[0], dividend):
+    assert root is not None
+    if spread is None:
+        note_why(root, "its mean is not taken over the last axes, with those axes kept")
+        return
+    if scalar(epsilon) is None:
+        note_why(root, "its epsilon is not one constant")
+        return
+    if not _is_square(spread[0], dividend):
+        note_why(root, "what it divides is not what it squares")
         return
     axis, sizes = spread[1], division.output_shape()
     if sizes != facts(dividend).shape or not is_static(sizes[axis:]):
+        note_why(root, "the axes that it normalises do not have fixed sizes")
         return
     shape = tuple(map(static, sizes[axis:]))
     result, scale = _parameter(node.outputs[0], "Mul", shape)

@@ -6,10 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from gpurt.graph.edit import apply, insert, only_user, other_input, redirect, remove, walk
-from gpurt.graph.facts import FLOATS, constant
+from gpurt.graph.facts import FLOAT32, FLOATS, constant
 from gpurt.graph.shapes.inference import has_exact_shapes
 
 _ALIGNED_COLUMNS = 8  # So that each part still starts on 16 bytes.
+_LEAST_FACTOR = 1 / 16  # A smaller one could take weights out of 16 bits' normal range.
 
 
 @dataclass(frozen=True)
@@ -56,4 +57,8 @@ def _projection(node: ir.Node, x: ir.Value) -> _Projection | None:
         added = constant(other_input(addition, result))
         if added is not None and added.shape == bias.shape:
             bias, result = added, addition.outputs[0]
+    if (scaling := only_user(result, "Mul")) is not None and weight.dtype == FLOAT32:  # As of Whisper's queries.
+        factor = constant(other_input(scaling, result))
+        if factor is not None and factor.shape == () and _LEAST_FACTOR <= factor <= 1:
+            weight, bias, result = weight * factor, bias * factor, scaling.outputs[0]
     return _Projection(weight, bias, result) if only_user(result, "Reshape") else None

@@ -9,9 +9,11 @@ from itertools import combinations, pairwise
 
 import onnx_ir as ir
 
-from gpurt.graph.dims import Atom, Dim, Expression, Symbol, atoms_in
-from gpurt.graph.facts import facts, requirements
-from gpurt.graph.shapes.inference import declare_inputs
+from gpurt.graph.caches import EXTEND_CACHE
+from gpurt.graph.dims import Atom, Dim, Expression, Symbol, atoms_in, equal
+from gpurt.graph.edit import apply, is_port, subgraphs
+from gpurt.graph.facts import Operation, facts, requirements
+from gpurt.graph.shapes.inference import declare_inputs, has_exact_shapes
 from gpurt.passes.simplify.fold_constants import fold_constants
 
 _NAMES = "declared names"  # In the meta of a graph: the file's name for each size that was given another.
@@ -45,6 +47,37 @@ def tie_sizes(graph: ir.Graph) -> None:
             _rename(value, ties)
         declare_inputs(graph)
         fold_constants(graph)
+    branches = [each for node in graph if declared and node.op_type == "If" for each in subgraphs(node).values()]
+    for branch in branches:
+        seen_as: dict[ir.Value, ir.Value] = {}
+        while _tie_in_branch(graph, branch, _ties(graph, declared, branch), seen_as):
+            fold_constants(graph)
+
+
+def _tie_in_branch(graph: ir.Graph, branch: ir.Graph, ties: dict[str, str], seen_as: dict[ir.Value, ir.Value]) -> bool:
+    """They need agree only if it is taken, so it reads each input through a Reshape that checks one size."""
+    sizes = [(value, axis, size) for value in graph.inputs for axis, size in enumerate(facts(value).shape or ())]
+    sources = {str(size): (value, axis) for value, axis, size in reversed(sizes)}
+    has_changed = False
+    for value, axis, size in sizes:
+        if (name := ties.get(str(size))) is None:
+            continue
+        old = seen_as.get(value, value)
+        uses = [use for use in old.uses() if use.node.graph is branch and not is_port(use.node)]
+        if not uses or (facts(old).shape or ())[axis] != size:
+            continue
+        users = {use.node for use in uses}
+        before, (source, index) = next(node for node in branch if node in users), sources[name]
+        parts = [(old, 0, axis), (source, index, index + 1), (old, axis + 1, None)]
+        shape = apply(before, "Concat", *(apply(before, "Shape", x, start=a, end=b) for x, a, b in parts), axis=0)
+        seen_as[value], has_changed = apply(before, "Reshape", old, shape, allowzero=1), True
+        for user, position in uses:
+            user.replace_input_with(position, seen_as[value])
+    return has_changed
+
+
+def declared_name(graph: ir.Graph, name: str) -> str:
+    return graph.meta.get(_NAMES, {}).get(name, name)
 
 
 def restore_size_names(graph: ir.Graph) -> None:
@@ -58,7 +91,7 @@ def _rename(value: ir.Value, names: dict[str, str]) -> None:
         value.shape = ir.Shape([size if isinstance(size, int) else names.get(str(size), size) for size in value.shape])
 
 
-def _ties(graph: ir.Graph, declared: dict[str, str]) -> dict[str, str]:
+def _ties(graph: ir.Graph, declared: dict[str, str], within: ir.Graph | None = None) -> dict[str, str]:
     """The name that replaces each. An axis that shares its name within its input has no named symbol."""
     sizes = (size for value in graph.inputs for size in facts(value).shape or ())
     symbols = {size.atom for size in sizes if isinstance(size, Expression)}
@@ -69,8 +102,11 @@ def _ties(graph: ir.Graph, declared: dict[str, str]) -> dict[str, str]:
             name = ties[name]
         return name
 
-    needs = (need.holds for node in graph for need in requirements(node))
-    for first, second in _side_by_side(list(dict.fromkeys(needs)), set()):
+    needs = [need.holds for node in within or graph for need in requirements(node)]
+    # Layers that are told one set of lengths have caches of one size, and so can share a mask.
+    caches = [Operation(node) for node in within or graph if node.op_type == EXTEND_CACHE and has_exact_shapes(node)]
+    needs += [equal(each.shape()[2], caches[0].shape()[2]) for each in caches]
+    for first, second in side_by_side(list(dict.fromkeys(needs)), set()):
         if {first, second} <= symbols and declared.get(first.name, first.name) == declared.get(
             second.name, second.name
         ):
@@ -85,7 +121,7 @@ def _pairs(sizes: tuple[Dim, ...]) -> Iterator[tuple[Dim, Dim]]:
     return combinations(sizes, 2) if len(sizes) <= _MOST_PAIRED else pairwise(sorted(sizes, key=str))
 
 
-def _side_by_side(dims: list[Dim], seen: set[Atom]) -> Iterator[tuple[Symbol, Symbol]]:
+def side_by_side(dims: list[Dim], seen: set[Atom]) -> Iterator[tuple[Symbol, Symbol]]:
     for atom in (atom for dim in dims for atom in atoms_in(dim)):
         if atom in seen:
             continue
@@ -95,4 +131,4 @@ def _side_by_side(dims: list[Dim], seen: set[Atom]) -> Iterator[tuple[Symbol, Sy
             match list(terms):
                 case [(Symbol() as first,), (Symbol() as second,)] if not sum(terms.values()):
                     yield first, second
-        yield from _side_by_side(list(atom.arguments), seen)
+        yield from side_by_side(list(atom.arguments), seen)

@@ -70,6 +70,8 @@ def _matmul_with_vector(operation: Operation) -> ir.Value | None:
     if operation.rank(0) == 1:
         row = apply(node, "Unsqueeze", a, np.array([0]))
         return apply(node, "Squeeze", apply(node, "MatMul", row, b), np.array([-2]))
+    if operation.rank(1) > 2 and operation.shape(0)[-1] == operation.shape(1)[-2] == 1:  # As rotary angles are made.
+        return apply(node, "Mul", a, b)
     return None
 
 

@@ -14,6 +14,7 @@ from gpurt.graph.edit import is_port, new_constant, redirect, remove, replace, s
 from gpurt.graph.facts import Operation, constant, facts, requirements
 from gpurt.graph.shapes.inference import has_exact_shapes, infer_node
 from gpurt.passes.contrib import is_contrib, spell_out
+from gpurt.passes.simplify.separate_caches import separate_cache
 
 UNFOLDED = "unfolded"  # In the meta of a node that must stay, though its inputs are constant.
 _ALLOWED_GROWTH = 1 << 18  # Elements that a result may have beyond its inputs'. More are cheaper to make than to keep.
@@ -44,6 +45,8 @@ def _fold(graph: ir.Graph, main: ir.Graph) -> None:
             continue
         if is_contrib(node):  # Here, because its spelling depends on its inputs' ranks, and later shapes on that.
             spell_out(node)
+            continue
+        if separate_cache(node):  # Here too, as no rule gives the shapes that follow it.
             continue
         infer_node(node)
         if bodies := subgraphs(node):

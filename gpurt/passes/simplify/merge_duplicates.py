@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from gpurt import numpy_ops
 from gpurt.graph.edit import is_port, replace, subgraphs
-from gpurt.graph.facts import constant, facts
+from gpurt.graph.facts import constant, facts, requirements
 from gpurt.graph.shapes.inference import infer_node
 
 
@@ -24,12 +24,16 @@ def merge_duplicates(graph: ir.Graph) -> None:
 
 
 def _identity(node: ir.Node) -> Hashable:
+    if len(node.outputs) == 1 and facts(node.outputs[0]).content is not None and not requirements(node):
+        return input_identity(node.outputs[0])  # So that no tensor is made only to be measured again.
     attributes = sorted(ir.serde.serialize_attribute(each).SerializeToString() for each in node.attributes.values())
     used = tuple(bool(value.uses()) for value in node.outputs)
-    return node.domain, node.op_type, used, tuple(attributes), tuple(map(_input_identity, node.inputs))
+    return node.domain, node.op_type, used, tuple(attributes), tuple(map(input_identity, node.inputs))
 
 
-def _input_identity(value: ir.Value | None) -> Hashable:
+def input_identity(value: ir.Value | None) -> Hashable:
     if value is not None and facts(value).is_small and (array := constant(value)) is not None:
         return array.dtype, array.shape, array.tobytes()
+    if value is not None and (known := facts(value)).content is not None:  # Such as the lengths of two layers' keys.
+        return known.dtype, known.content.shape, tuple(known.content.flat)
     return value

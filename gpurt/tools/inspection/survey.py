@@ -15,6 +15,7 @@ from gpurt.frontends import read_model
 from gpurt.graph.edit import walk
 from gpurt.kernels_cuda.launch.site import PORTABLE_TARGET
 from gpurt.passes.contrib import is_contrib
+from gpurt.passes.fusion.unfused import Unfused, find_unfused
 from gpurt.support.errors import Error
 from gpurt.support.specs import Spec
 from gpurt.tools.inspection.launches import LaunchRecord, LaunchSummary, list_launches
@@ -43,6 +44,7 @@ class Survey:
     unsupported: dict[str, int] = field(default_factory=dict)  # How many nodes have each reason.
     problem: str | None = None  # Why it does not load.
     layers: list[Layer] = field(default_factory=list)
+    unfused: list[Unfused] = field(default_factory=list)
     passes: list[PassRecord] = field(default_factory=list)  # These two are filled only on request.
     dump: list[str] = field(default_factory=list)
     launches: list[LaunchRecord] = field(default_factory=list)  # And these two only for a target.
@@ -97,7 +99,7 @@ def survey(
             lowered.signature().check_profile(profile)
         if settings.backend != "onnxruntime":
             lowered, allows_tf32 = replace(lowered, settings=settings), found.precision == "tf32"
-            plan = make_plan(lowered)
+            plan, found.unfused = make_plan(lowered), list(find_unfused(lowered.graph))
             found.layers = describe_layers(graph, place(lowered, plan), found.outputs, allows_tf32=allows_tf32)
             if isinstance(device, Call):
                 lowered.signature().check_shapes([tuple(shapes[spec.name]) for spec in lowered.inputs])

@@ -34,9 +34,18 @@ def summary(found: Survey) -> Iterator[str]:
         yield f"  {runner}{', ' * bool(precision)}{precision}: {_counted(ops)}"
     yield from ("", "Fallbacks:" if reasons else "No fallbacks.")
     for (op, reason), layers in reasons.items():
-        names = ", ".join(repr(layer.name) for layer in layers[:_NAMES_SHOWN])
-        more = f" and {len(layers) - _NAMES_SHOWN} more" if len(layers) > _NAMES_SHOWN else ""
-        yield f"  {len(layers)} x {op} ({names}{more}): {reason}"
+        yield f"  {_named(op, [layer.name for layer in layers])}: {reason}"
+    unfused: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for left in found.unfused:
+        unfused[left.kind, left.reason].append(left.name)
+    yield from ("", "Left unfused:") if unfused else ()
+    for (kind, reason), names in unfused.items():
+        yield f"  {_named(kind, names)}: {reason}"
+
+
+def _named(kind: str, names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return f"{len(names)} x {kind} ({', '.join(map(repr, names[:_NAMES_SHOWN]))}{more})"
 
 
 def listing(found: Survey) -> Iterator[str]:

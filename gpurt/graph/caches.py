@@ -1,0 +1,27 @@
+"""gpurt's own ops for a cache that each call extends. Their NumPy functions define them."""
+
+from enum import IntEnum
+
+import onnx_ir as ir
+
+STORED_CACHE = "StoredCache"
+EXTEND_CACHE = "ExtendCache"
+CACHED_ATTENTION = "CachedAttention"
+
+
+class CachedInput(IntEnum):
+    """The inputs of cached attention that follow Attention's four."""
+
+    PAST_KEYS = 4
+    PAST_VALUES = 5
+    HELD = 6
+    TOTAL = 7
+    STARTS = 8
+    COSINES = 9
+    SINES = 10
+
+
+def changes_state(node: ir.Node) -> bool:
+    """Such a node runs though nothing reads its results."""
+    in_place = node.attributes.get("in_place") if node.op_type in (EXTEND_CACHE, CACHED_ATTENTION) else None
+    return in_place is not None and bool(in_place.value) and len(node.inputs) > 2 and node.inputs[2] is not None

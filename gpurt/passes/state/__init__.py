@@ -1,0 +1,1 @@
+"""Passes for a model whose outputs feed its next call."""

@@ -1,0 +1,1 @@
+"""The state that a session passes from call to call."""

@@ -1,0 +1,136 @@
+"""However an exporter spelled attention, it becomes one op. What cannot, `inspect` names."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+from gpurt.build.assemble import make_plan
+from gpurt.graph.edit import walk
+from tests.cases.builder import Builder
+from tests.passes.running import assert_agrees, lowered, optimized
+from tests.planning import H100
+from tests.runtime import decoders
+
+SIZES = [{"n": 2, "m": 2, "q": 3, "s": 5}, {"n": 1, "m": 1, "q": 1, "s": 4}]
+
+
+def operands(g, batch="n"):
+    return g.input("n", 2, "q", 8), g.input(batch, 2, "s", 8), g.input(batch, 2, "s", 8)
+
+
+def products(g, q, k):
+    return g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2]))
+
+
+def heads_folded_into_the_batch(g, mask_has_heads=False):
+    """As in DETR, BART and TrOCR before they used PyTorch's own op."""
+    q, k, v = (g.Reshape(x, g.Concat([-1], g.Shape(x, start=2), axis=0)) for x in operands(g))
+    scores = g.MatMul(q, g.Transpose(k, perm=[0, 2, 1]))
+    if mask_has_heads:
+        return g.MatMul(g.Softmax(g.Add(scores, g.Tile(g.input("n", "q", "s"), [2, 1, 1]))), v)
+    apart = g.Reshape(scores, g.Concat([-1, 2], g.Shape(q, start=1, end=2), g.Shape(k, start=1, end=2), axis=0))
+    together = g.Concat(g.Shape(q, end=2), g.Shape(k, start=1, end=2), axis=0)
+    return g.MatMul(g.Softmax(g.Reshape(g.Add(apart, g.input("n", 1, "q", "s")), together)), v)
+
+
+def folded_heads_and_mask(g):
+    return heads_folded_into_the_batch(g, mask_has_heads=True)
+
+
+def bias_and_mask(g):
+    q, k, v = operands(g)
+    return g.MatMul(g.Softmax(g.Add(g.Add(products(g, q, k), g.input(2, "q", "s")), g.input("n", 1, 1, "s"))), v)
+
+
+def soft_cap(g):
+    q, k, v = operands(g)
+    return g.MatMul(g.Softmax(g.Mul(g.Tanh(g.Div(g.Mul(products(g, q, k), 0.7), 3.0)), 3.0)), v)
+
+
+def batches_of_two_names(g):
+    q, k, v = operands(g, "m")
+    return g.MatMul(g.Softmax(products(g, q, k)), v)
+
+
+def one_head_of_keys(g):
+    return g.MatMul(g.Softmax(products(g, g.input("n", 2, "q", 8), g.input("n", 1, "s", 8))), g.input("n", 1, "s", 8))
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        heads_folded_into_the_batch,
+        folded_heads_and_mask,
+        bias_and_mask,
+        soft_cap,
+        batches_of_two_names,
+        one_head_of_keys,
+    ],
+)
+def test_it_is_fused(spell):
+    model = (g := Builder()).model(spell(g))
+    ops = Counter(node.op_type for node in optimized(model))
+    assert (ops["Attention"], ops["Softmax"], ops["MatMul"]) == (1, 0, 0)
+    assert_agrees(model, *map(g.feeds, SIZES))
+
+
+def test_batches_still_broadcast():
+    model = (g := Builder()).model(batches_of_two_names(g))
+    assert_agrees(model, *(g.feeds({"n": n, "m": m, "q": 3, "s": 5}) for n, m in [(1, 3), (3, 1)]))
+
+
+def test_a_softmax_in_a_wider_type_is_fused():
+    g = Builder()
+    q, k, v = (g.input("n", 2, "s", 8, dtype=np.float16) for _ in "qkv")
+    weights = g.Cast(g.Softmax(g.Cast(products(g, q, k), to=TensorProto.FLOAT)), to=TensorProto.FLOAT16)
+    assert [node.op_type for node in optimized(g.model(g.MatMul(weights, v)))] == ["Attention", "Identity"]
+
+
+@pytest.mark.parametrize(("turned", "repeats", "fused"), [(8, True, 1), (4, True, 1), (8, False, 0)])
+def test_rotary_embedding_is_fused_only_if_its_angles_repeat(turned, repeats, fused):
+    g, half = Builder(), turned // 2
+    head, angles = g.input("n", 2, "s", 8), g.input("n", 1, "s", half)
+    angles = g.Concat(angles, angles if repeats else g.Neg(angles), axis=3)
+    x = g.Slice(head, [0], [turned], [3]) if turned < 8 else head
+    first, second = g.Split(x, axis=3, num_outputs=2, outputs=2)
+    y = g.Add(g.Mul(g.Concat(g.Neg(second), first, axis=3), g.Sin(angles)), g.Mul(g.Cos(angles), x))
+    model = g.model(g.Concat(y, g.Slice(head, [turned], [8], [3]), axis=3) if turned < 8 else y)
+    assert sum(node.op_type == "RotaryEmbedding" for node in optimized(model)) == fused
+    assert_agrees(model, *map(g.feeds, SIZES))
+
+
+def launches(model):
+    segments = make_plan(lowered(model, H100, "fp16")).segments
+    return [sum(not launch.is_alternative for launch in segment.launches) for segment in segments]
+
+
+def test_a_layer_of_llama_takes_eight_launches():
+    assert launches(decoders.llama(3))[0] - launches(decoders.llama(1))[0] == 2 * 8
+
+
+def test_a_branch_has_the_plan_of_a_file_of_its_own():
+    assert "Softmax" not in {node.op_type for node in walk(optimized(decoders.whisper()))}
+    assert launches(decoders.whisper(merged=False))[0] in launches(decoders.whisper())
+
+
+def test_sizes_of_one_name_need_agree_only_in_the_branch_that_is_taken():
+    g = Builder()
+    x, y, adds = g.input("n"), g.input("n"), g.input(dtype=bool)
+    model = g.model(g.If(adds, then_branch=g.subgraph(lambda: g.Add(x, y)), else_branch=g.subgraph(lambda: g.Neg(y))))
+    ones = [np.ones(size, np.float32) for size in (2, 3)]
+    assert_agrees(model, *({x: ones[0], y: ones[not flag], adds: np.array(flag)} for flag in (True, False)))
+
+
+def test_inspect_names_what_is_left_unfused(command, tmp_path):
+    g = Builder()
+    q, k, v = operands(g)
+    weights = g.Softmax(products(g, q, k))
+    normed = g.Div(q, g.Sqrt(g.Add(g.ReduceMean(g.Mul(q, q), [1]), 1e-5)))
+    (path := tmp_path / "model.onnx").write_bytes(
+        g.model([g.MatMul(weights, v), weights, normed, g.Softmax(k)]).SerializeToString()
+    )
+    attention, norm = command("inspect", path, "--device", "cuda").out.partition("Left unfused:\n")[2].splitlines()
+    assert "1 x attention ('Softmax_v2'): something besides the product with the values reads" in attention
+    assert "1 x norm" in norm and "its mean is not taken over the last axes" in norm
