@@ -271,8 +271,10 @@ __device__ __forceinline__ void consume(const Problem& problem, const typename C
 
         auto at = ring.cursor(count * share.k_blocks);
         u32 previous = 0;
+        int k_block = 0;
+        // There is always a K block. Around a loop that it may skip, ptxas zeroes the sums and runs wgmmas singly.
 #pragma unroll 1
-        for (int k_block = 0; k_block < share.k_blocks; ++k_block, at.advance()) {
+        do {
             mbarrier_wait(barriers.full + at.stage, at.parity);
             publish_shared();
             // Descriptors count chunks.
@@ -292,7 +294,8 @@ __device__ __forceinline__ void consume(const Problem& problem, const typename C
             warpgroup_wait<1>();
             if (k_block > 0 && lane == 0) mbarrier_arrive(barriers.empty + previous);
             previous = at.stage;
-        }
+            at.advance();
+        } while (++k_block < share.k_blocks);
         if (Config::teams > 1 && lane == 0) mbarrier_arrive(barriers.turn + (team + 1) % Config::teams);
         warpgroup_wait<0>();
 #pragma unroll

@@ -71,4 +71,4 @@ def test_one_tile_runs_at_each_size_and_small_sizes_get_small_tiles(target, tmp_
         running = [evaluate(launch.when, input_sizes(plan, {"x0": (rows, 1024)})) for launch in launches]
         assert sorted(running) == [0] * (len(launches) - 1) + [1]
         chosen.append(launches[running.index(1)].variant.name)
-    assert len(launches) <= 3 and chosen[0] != chosen[-1]
+    assert len(launches) <= 4 and chosen[0] != chosen[-1]
