@@ -1,15 +1,15 @@
 """Lowers the CPU's thresholds, so that small tensors are cut into pieces, chained and shared among threads."""
 
 from gpurt.runtime.cpu import arena, chains, executor, recorder
-from gpurt.runtime.cpu.kernels import attention, convolution, depthwise, products, reductions
+from gpurt.runtime.cpu.kernels import attention, bands, convolution, depthwise, products, reductions
 
 THRESHOLDS = [
     (arena, "_SMALLEST_SHARED", 1),
     (attention, "_SCORE_ELEMENTS", 300),
     (chains, "_PIECE_ELEMENTS", 50),
     (chains, "_SHARED_PIECE_ELEMENTS", 500),
-    (convolution, "_BAND_ELEMENTS", 500),
-    (convolution, "_LEAST_COLUMNS", 30),
+    *((module, "BAND_ELEMENTS", 500) for module in (bands, convolution)),
+    *((module, "LEAST_COLUMNS", 30) for module in (bands, convolution)),
     (depthwise, "SHORT_ROW", 3),
     (depthwise, "_PIECE_ELEMENTS", 2000),
     (products, "_FEW_ROWS", 2),

@@ -55,7 +55,7 @@ def test_convolutions(seed, check):
     random, g = np.random.default_rng(seed), Builder()
     channels = int(random.choice([2, 4, 6, 12]))
     group = (1, 1, 2, channels, channels)[seed % 5]
-    filters = channels if group == channels else group * int(random.integers(1, 5))
+    filters = channels if group == channels else group * int(random.choice([1, 1, 3, 70]))
     kernel, strides, dilations = (random.choice(each, 2).tolist() for each in ([1, 2, 3, 5], [1, 1, 2, 3], [1, 1, 2]))
     pads = random.integers(0, 4, 4).tolist()
     if seed % 10 == 0:
@@ -63,7 +63,7 @@ def test_convolutions(seed, check):
     x, weights = g.input("n", channels, "h", "w"), g.weight(filters, channels // group, *kernel)
     y = g.Conv(x, weights, g.normal(filters), group=group, strides=strides, dilations=dilations, pads=pads)
     least = [max(1, (kernel[axis] - 1) * dilations[axis] + 1 - pads[axis] - pads[axis + 2]) for axis in (0, 1)]
-    sizes = [(1, 0, 0), (5, 2, 11), (1, 25, 18), (2, 12, 3)]
+    sizes = [(1, 0, 0), (9, 1, 2), (5, 2, 11), (1, 25, 18), (2, 12, 3)]
     check(g, g.Relu(y), *({"n": n, "h": least[0] + h, "w": least[1] + w} for n, h, w in sizes))
 
 
