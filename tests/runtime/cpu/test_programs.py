@@ -67,6 +67,13 @@ def test_convolutions(seed, check):
     check(g, g.Relu(y), *({"n": n, "h": least[0] + h, "w": least[1] + w} for n, h, w in sizes))
 
 
+@pytest.mark.parametrize("group", [1, 2, 6])
+def test_convolutions_of_a_line(group, check):
+    g = Builder()
+    y = g.Conv(g.input("n", 6, "t"), g.weight(6, 6 // group, 5), group=group, strides=[2], dilations=[3], pads=[7, 4])
+    check(g, y, {"n": 1, "t": 401}, {"n": 3, "t": 2})
+
+
 @pytest.mark.parametrize("height", [5, 22])
 def test_an_infinity_reaches_only_the_depthwise_windows_that_hold_it(height, check):
     g = Builder()

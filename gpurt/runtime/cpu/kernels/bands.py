@@ -17,6 +17,8 @@ LEAST_COLUMNS = 512  # BLAS packs the weights anew for every band, which a narro
 
 def by_bands(recorder: Recorder, x: np.ndarray, w: np.ndarray, windows: Windows, out: np.ndarray) -> None:
     """Pads the rows that a band reads, copies their windows into a matrix, and multiplies the weights by that."""
+    if x.shape[2] == w.shape[2] == out.shape[2] == 1:  # A line, such as audio, is cut into bands along its length.
+        x, w, out, windows = x.mT, w.mT, out.mT, Windows(windows.axes[::-1])
     (batch, channels), (vertical, horizontal), (height, width) = x.shape[:2], windows.axes, windows.output_shape
     weights, per_pixel = w.reshape(channels // w.shape[1], -1, w[0].size), channels * w[0, 0].size
     cost = w.size * MULTIPLY_COST + 2 * per_pixel * PASS_COST
