@@ -14,7 +14,7 @@ from gpurt.graph.shape_rules.reductions import reduced_axes
 from gpurt.kernels_cuda.conv import paired
 from gpurt.kernels_cuda.elementwise import expressions
 from gpurt.kernels_cuda.elementwise.elementwise import compute
-from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, Formula, Lookup, compute_type
+from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, Formula, Lookup, Number, compute_type
 from gpurt.kernels_cuda.gemm import excitation, normed
 from gpurt.kernels_cuda.launch.catalogue import all_launchers
 from gpurt.kernels_cuda.launch.site import Scope, Site
@@ -227,7 +227,7 @@ def _make_formula(group: Group, scope: Scope) -> Formula:
         terms[group.gate.result] = ACCUMULATOR
     if group.addend is not None:
         terms[group.addend.result] = "(-0.0f)"  # It is in the accumulator already, and adding this changes no number.
-    operands: list[Tensor | Lookup | Dim] = []
+    operands: list[Tensor | Lookup | Number | Dim] = []
     lookups = {node.outputs[0]: indexing.as_operand(Site(node, scope)) for node in group.lookups}
     statements = []
 
@@ -248,6 +248,9 @@ def _make_formula(group: Group, scope: Scope) -> Formula:
     def input_term(operation: Operation, index: int) -> str | None:
         if not operation.has(index):
             return None
+        if (number := expressions.as_argument(operation, index)) is not None:
+            operands.append(number)
+            return f"x{len(operands) - 1}"
         if not (added := expressions.trailing_axes(operation, index)):
             return term(operation.value(index))
         tensor = scope.tensor(operation.value(index))

@@ -14,7 +14,6 @@ from gpurt.kernels_cuda.conv.expansion import Expansion
 from gpurt.kernels_cuda.conv.inverted_residual import InvertedResidual
 from gpurt.kernels_cuda.conv.separable_tiles import Tile, choose_tiles
 from gpurt.kernels_cuda.conv.separable_weights import InnerLayer, Layers
-from gpurt.kernels_cuda.elementwise.formula import Lookup
 from gpurt.kernels_cuda.launch.site import Scope, Storage, Target
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import Tensor
@@ -179,5 +178,5 @@ def _inner_layer(group: Group, target: Target) -> InnerLayer | None:
     return InnerLayer(Operation(group.anchor), site.formula)
 
 
-def _is_by_channel(operand: Tensor | Lookup | Dim) -> bool:
+def _is_by_channel(operand: object) -> bool:
     return isinstance(operand, Tensor) and operand.dtype in FLOATS and operand.shape[-3:] == (operand.size, 1, 1)

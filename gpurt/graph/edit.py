@@ -14,6 +14,7 @@ from gpurt.graph.facts import FLOATS, constant, facts
 from gpurt.graph.shapes.inference import has_exact_shapes, infer_node
 
 ORIGIN = "origin"  # In a value's meta, if someone asks: the value of the model's file that it equals.
+FOLLOWS = "follows"  # In a value's meta, while a pass has set aside an op that is to be applied to it.
 
 
 def subgraphs(node: ir.Node) -> dict[str, ir.Graph]:
@@ -70,8 +71,9 @@ def apply(before: ir.Node, op_type: str, *inputs: ir.Value | np.ndarray | None, 
 
 
 def redirect(old: ir.Value, new: ir.Value) -> None:
-    if ORIGIN in old.meta:
-        new.meta[ORIGIN] = old.meta[ORIGIN]
+    for key in (ORIGIN, FOLLOWS):
+        if key in old.meta:
+            new.meta[key] = old.meta[key]
     for user, index in list(old.uses()):
         user.replace_input_with(index, new)
 

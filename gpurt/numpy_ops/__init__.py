@@ -10,7 +10,7 @@ from gpurt.graph.shape_rules.elementwise import elementwise as broadcasts
 from gpurt.numpy_ops.control import control_flow, sequences
 from gpurt.numpy_ops.elementwise import activations, arithmetic, casting, error_function, rectifiers
 from gpurt.numpy_ops.image import convolution, pooling, resize, sampling, suppression
-from gpurt.numpy_ops.linear import attention, caches, matmul, matrix, quantization, recurrent, spectra
+from gpurt.numpy_ops.linear import attention, caches, matmul, matrix, packed, quantization, recurrent, spectra
 from gpurt.numpy_ops.movement import copies, creation, indexing, randomness, shapes
 from gpurt.numpy_ops.nodes import bind, is_random, op_names, reference_reason, unsupported
 from gpurt.numpy_ops.reduce import normalization, ordering, reductions

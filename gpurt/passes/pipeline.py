@@ -8,7 +8,10 @@ from gpurt.passes.fusion.fuse_attention import fuse_attention
 from gpurt.passes.fusion.fuse_caches import fuse_caches
 from gpurt.passes.fusion.fuse_gelu import fuse_gelu
 from gpurt.passes.fusion.fuse_layer_norm import fuse_layer_norm
+from gpurt.passes.fusion.fuse_packed_weights import fuse_packed_weights, keep_weights_packed
+from gpurt.passes.fusion.fuse_quantization import merge_integer_products, spare_casts_before_quantizers
 from gpurt.passes.fusion.fuse_rotary import fuse_rotary
+from gpurt.passes.fusion.fuse_through_rounding import fuse_through_rounding
 from gpurt.passes.fusion.merge_projections import merge_projections
 from gpurt.passes.fusion.shrink_masks import shrink_masks
 from gpurt.passes.goal import Consumer, Goal
@@ -82,6 +85,7 @@ PASSES = (
     Pass(declare_inputs, ALL, sweeps=False),
     Pass(quantize.name_layers, CALIBRATOR, sweeps=False),
     Pass(quantize.check_table, CHECKED, quantizing, lambda goal: (goal.calibration,), sweeps=False),
+    Pass(keep_weights_packed, KERNELS),
     Pass(hold_quantized_weights, GPU | QUANTIZED_ONNX),
     Pass(fold_constants, CHECKED),
     Pass(tie_sizes, CHECKED),
@@ -97,9 +101,10 @@ PASSES = (
     # Simplify.
     Pass(draw_in_kernels, KERNELS),
     Pass(spell_caches, TENSORRT | QUANTIZED_ONNX),
-    Pass(spell_integer_ops, GPU),
+    Pass(spell_integer_ops, GPU, options=lambda goal: (_for_tensorrt(goal),)),
     Pass(decompose, OPTIMIZED),
     Pass(fold_constants, OPTIMIZED, alias="fold_decomposed"),
+    Pass(tie_sizes, KERNELS, alias="tie_spelled_sizes"),  # Quantised ops have shapes only now.
     # Fuse. Other runtimes do most of that for themselves, and take only some forms of Attention.
     Pass(merge_duplicates, OPTIMIZED, fusing),
     Pass(limit_suppression, BACKENDS, fusing),
@@ -107,6 +112,7 @@ PASSES = (
     Pass(fuse_gelu, BACKENDS, fusing),
     Pass(fuse_layer_norm, BACKENDS, fusing),
     Pass(fuse_attention, BACKENDS, fusing, lambda goal: (not _for_tensorrt(goal),)),
+    Pass(fuse_through_rounding, KERNELS, lambda goal: goal.fuses and goal.half_type is not None),
     Pass(fuse_rotary, NUMPY | KERNELS, fusing),
     Pass(merge_projections, GPU, fusing),
     # Weights are quantised once batch norms are folded into them.
@@ -115,6 +121,7 @@ PASSES = (
     Pass(fold_constants, NUMPY, quantizing, alias="fold_quantized_weights"),
     Pass(make_integer_gemms, GPU, options=lambda goal: (_for_tensorrt(goal),)),
     # Suit the kernels.
+    Pass(merge_integer_products, KERNELS, fusing),
     Pass(see_through_ranges, KERNELS, fusing),
     Pass(fuse_across_views, KERNELS, fusing),
     Pass(
@@ -123,6 +130,8 @@ PASSES = (
         lambda goal: goal.half_type is not None,
         lambda goal: (goal.half_type, goal.fp32_ops, goal.fp32_layers, not _for_tensorrt(goal)),
     ),
+    Pass(fuse_packed_weights, KERNELS),
+    Pass(spare_casts_before_quantizers, KERNELS, fusing),
     Pass(shrink_masks, KERNELS, fusing),
     Pass(hold_state, BACKENDS, _has_state, lambda goal: (goal.state,)),
     Pass(fuse_caches, NUMPY | KERNELS, lambda goal: goal.consumer is KERNELS or _has_state(goal)),

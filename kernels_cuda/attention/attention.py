@@ -1,12 +1,9 @@
 """Fused attention."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-
 from gpurt.graph.dims import Dim
 from gpurt.graph.facts import BOOL, FLOATS, Operation
 from gpurt.kernels_cuda.attention.problem import AttentionProblem, Extension
-from gpurt.kernels_cuda.launch.launcher import launcher, needs_floats
+from gpurt.kernels_cuda.launch.launcher import either, launcher, needs_floats
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import Tensor
@@ -42,16 +39,10 @@ def heads_side_by_side(site: Site) -> Tensor:
     return by_head(site.output_in_order((0, 2, 1, 3) if site.rank() == 4 else ()), site.attribute("q_num_heads"))
 
 
-def either(launches: Sequence[Launch]) -> list[Launch]:
-    """The first that can run is the usual one, and the others do its work at other sizes."""
-    possible = [launch for launch in launches if launch.when != 0]
-    return [replace(launch, is_alternative=index > 0) for index, launch in enumerate(possible)]
-
-
 @launcher("Attention", declines=declines)
 def attention(site: Site) -> list[Launch]:
     q, k, v = (by_head(site.input(index), site.attribute(name)) for index, name in enumerate(_HEAD_COUNTS))
     problem = AttentionProblem(site, q, k, v, heads_side_by_side(site))
     if q.shape[2] == k.shape[2]:  # With few queries there are few keys too, which is not worth a second kernel.
-        return either(problem.for_many_queries())
-    return either([problem.for_few_queries(Extension()), *problem.for_many_queries(1 - problem.has_few_queries)])
+        return problem.for_many_queries()
+    return either([problem.for_few_queries(Extension())], problem.for_many_queries(1 - problem.has_few_queries))

@@ -5,10 +5,10 @@ from dataclasses import replace
 from gpurt.graph.caches import CACHED_ATTENTION, EXTEND_CACHE, STORED_CACHE, CachedInput
 from gpurt.graph.dims import Dim, ceil_div, static
 from gpurt.graph.facts import FLOAT32, Operation
-from gpurt.kernels_cuda.attention.attention import declines, either, heads_side_by_side
+from gpurt.kernels_cuda.attention.attention import declines, heads_side_by_side
 from gpurt.kernels_cuda.attention.problem import AttentionProblem, Extension, strided
 from gpurt.kernels_cuda.elementwise.elementwise import copy
-from gpurt.kernels_cuda.launch.launcher import ConfigValue, kernel, launcher
+from gpurt.kernels_cuda.launch.launcher import ConfigValue, either, kernel, launcher
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Launch
 from gpurt.plan.tensors import Tensor
@@ -86,4 +86,4 @@ def cached_attention(site: Site) -> list[Launch]:
     arguments = (*extension.arguments, *strided(q, turned), heads, key_heads, queries, keys, cache_blocks)
     first = Launch(kernel("attention/cache.cu", "extend_cache", **config), blocks, _THREADS, arguments, when=is_many)
     attending = replace(problem, q=turned or q).for_many_queries(is_many)
-    return either([problem.for_few_queries(extension), first, *attending])
+    return either([problem.for_few_queries(extension)], [first, *attending])

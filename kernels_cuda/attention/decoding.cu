@@ -73,7 +73,7 @@ template <class Config> __global__ void __launch_bounds__(Config::warps * 32)
         __syncthreads();
         float scores[mmas_n][4] = {};
         multiply_qk(scores, q_tile, KeyTile{k_tile.at(warp * Config::keys, 0)});
-        softmax.rescale(softmax.weigh(scores, mask));
+        softmax.rescale(softmax.template weigh<true>(scores, mask));
         multiply_pv(softmax.acc, scores, ValueTile{v_tile.at(warp * Config::keys, 0)});
     }
 

@@ -9,7 +9,7 @@ from gpurt.graph.dims import Dim, at_most, ceil_div, maximum, minimum, static
 from gpurt.graph.facts import BOOL, FLOAT32
 from gpurt.kernels_cuda.attention import hopper_attention
 from gpurt.kernels_cuda.gemm.problem import chunk_elements, moves_in_chunks
-from gpurt.kernels_cuda.launch.launcher import ConfigValue, kernel
+from gpurt.kernels_cuda.launch.launcher import ConfigValue, either, kernel
 from gpurt.kernels_cuda.launch.site import Site
 from gpurt.plan.steps import Argument, Launch
 from gpurt.plan.tensors import Tensor
@@ -73,7 +73,7 @@ class AttentionProblem:
         short = Launch(source, blocks, 32 * warps, arguments, sizes[warps, keys], when * (1 - is_long))
         if is_long == 0:
             return [short]
-        return [short, hopper_attention.launch(self.q, self.v, config, arguments, target, when * is_long)]
+        return either([short], [hopper_attention.launch(self.q, self.v, config, arguments, target, when * is_long)])
 
     def for_few_queries(self, extension: Extension) -> Launch:
         (batch, key_heads, key_count, _), (key_row, value_row) = self.k.shape, self._row_bytes()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpurt.device.source import KernelSource
 from gpurt.graph.dims import Dim, divides, evaluate, product, symbols_in
-from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, COLUMN, Formula, Lookup, compute_type
+from gpurt.kernels_cuda.elementwise.formula import ACCUMULATOR, COLUMN, Formula, Lookup, Number, compute_type
 from gpurt.kernels_cuda.launch.launcher import C_TYPES, ConfigValue, TypeName, kernel, literal
 from gpurt.plan.steps import Argument
 from gpurt.plan.tensors import Tensor
@@ -157,6 +157,10 @@ def make_epilogue(
             padded_alike = operand.is_channels_last and out.is_channels_last and operand.shape[1] == out.shape[1]
             extent = stored_columns if padded_alike else columns
             load = f"in.x{index} = load_strided<vec_size, {access(f'in{index}', tensors[index], extent)});"
+        elif isinstance(operand, Number):
+            is_whole = isinstance(operand.value, int)
+            statements.append(f"const auto x{index} = {'' if is_whole else '__int_as_float'}(int(number{index}));")
+            continue
         else:
             statements.append(f"const i64 x{index} = {size(operand)};")
             continue
@@ -176,6 +180,8 @@ def make_epilogue(
     loaded = [f"Vector<{C_TYPES[t.dtype]}, vec_size> x{index};" for index, t in tensors.items()]
     loaded += [f"bool is_bad{index} = false;" for index in lookups]
     members += [f"i64 {name};" for name in sizes.values()]
+    numbers = {index: operand.word for index, operand in enumerate(formula.operands) if isinstance(operand, Number)}
+    members += [f"i64 number{index};" for index in numbers]
     source = _SOURCE.format(
         vec_size=vec_size,
         accumulator_type=formula.accumulator_type,
@@ -193,5 +199,5 @@ def make_epilogue(
     transposes = row_axes and any(
         t.strides[row_axes[-1]] == 1 and t.strides[order[-1]] not in (0, 1) for t in tensors.values()
     )
-    arguments = (out, *tensors.values(), *chosen_by, *sizes)
+    arguments = (out, *tensors.values(), *chosen_by, *sizes, *numbers.values())
     return Epilogue(source, arguments, rows, stored_columns, out.shape[row_axes[-1]] if transposes else 1)

@@ -13,7 +13,7 @@ import numpy as np
 from gpurt.graph.edit import scalar
 from gpurt.graph.facts import BFLOAT16, FLOAT16, FLOATS, INEXACT, Operation
 from gpurt.graph.shape_rules import QUANTIZING
-from gpurt.kernels_cuda.elementwise.formula import compute_type
+from gpurt.kernels_cuda.elementwise.formula import Number, compute_type
 from gpurt.kernels_cuda.launch.launcher import C_TYPES, literal
 from gpurt.numpy_ops.registry import OPERATORS
 
@@ -87,11 +87,25 @@ def _cast(operation: Operation, terms: Terms) -> str:
     return str(terms[0]) if INEXACT in operation.node.metadata_props else _rounded(terms[0], operation.output_dtype())
 
 
+def _multiplies(quantizer: Operation) -> bool:
+    """By the reciprocal of its scale, which is then what the scale's term holds."""
+    is_inexact = quantizer.op_type == "QuantizeLinear" and INEXACT in quantizer.node.metadata_props
+    return is_inexact and bool(scalar(quantizer.value(1)))
+
+
+def as_argument(operation: Operation, index: int) -> Number | None:
+    """Each layer of a quantised model has scales and zero points of its own."""
+    if operation.op_type not in QUANTIZING or index == 0 or not (number := scalar(operation.value(index))):
+        return None
+    if index == 2:
+        return Number(int(number))
+    return Number(1 / number if _multiplies(operation) else number)
+
+
 def _quantize(operation: Operation, terms: Terms) -> str:
     x, scale, zero_point = (*terms, None)[:3]
-    divisor = scalar(operation.value(1))
-    if INEXACT in operation.node.metadata_props and divisor:
-        scaled = f"{x} * {literal(1 / divisor)}"
+    if _multiplies(operation):
+        scaled = f"{x} * {scale}"
     else:
         scaled = _rounded(f"{_rounded(x, operation.dtype(1))} / {scale}", operation.dtype(1))
     return f"scalar::quantize<{C_TYPES[operation.output_dtype()]}>({scaled}, {zero_point or 0})"

@@ -32,10 +32,21 @@ class Lookup:
 
 
 @dataclass(frozen=True)
+class Number:
+    """An operand that is a kernel's argument, so that layers which differ only in it share a kernel."""
+
+    value: float | int
+
+    @property
+    def word(self) -> int:
+        return self.value if isinstance(self.value, int) else int(np.float32(self.value).view(np.int32))
+
+
+@dataclass(frozen=True)
 class Formula:
     """Statements over `x0`, `x1`, ...: the elements of tensors that broadcast to the output, or sizes."""
 
-    operands: tuple[Tensor | Lookup | Dim, ...] = ()
+    operands: tuple[Tensor | Lookup | Number | Dim, ...] = ()
     statements: tuple[str, ...] = ()
     result: str = ACCUMULATOR
     accumulator_type: str = "float"

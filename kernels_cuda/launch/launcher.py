@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from gpurt.device.source import KernelSource
-from gpurt.graph.dims import is_static, product, static
+from gpurt.graph.dims import Dim, is_static, product, static
 from gpurt.graph.facts import BFLOAT16, FLOATS, Operation
 from gpurt.plan.steps import Launch
 
@@ -75,6 +75,18 @@ def launcher(
         return launches
 
     return register
+
+
+def only_when(condition: Dim, launches: Sequence[Launch]) -> list[Launch]:
+    return [replace(launch, when=launch.when * condition) for launch in launches]
+
+
+def either(*ways: Sequence[Launch]) -> list[Launch]:
+    """Ways to do one thing at different sizes. The first that any size takes is the usual one."""
+    found: list[Launch] = []
+    for way in ways:
+        found += [replace(x, is_alternative=x.is_alternative or bool(found)) for x in way if x.when != 0]
+    return found
 
 
 def needs_floats(operation: Operation) -> str | None:

@@ -349,6 +349,22 @@ def test_packed_inputs_of_attention_mean_what_separate_ones_do(g, together):
     assert_matches(onnx_backend.prepare(contrib_model(g, result)).run(feeds)[0], expected)
 
 
+@pytest.mark.parametrize("by_channel", [False, True])
+def test_quantized_lstm(g, by_channel):
+    """ONNX Runtime also rounds each step's input and state, so it agrees only to 8 bits."""
+    grid = (2, 16) if by_channel else (2,)
+    scales = [0.005 + np.abs(g.normal(*grid)) / 500, np.zeros(grid, np.int8)]
+    inputs = [g.input("t", "n", 8), small_integers(2, 8, 16), small_integers(2, 4, 16), g.normal(2, 32), *[None] * 4]
+    results = contrib(g, "DynamicQuantizeLSTM")(
+        *inputs, *scales * 2, hidden_size=4, direction="bidirectional", outputs=3
+    )
+    model, feeds = contrib_model(g, results), g.feeds(SIZES[0])
+    expected = reference_session(model.SerializeToString()).run(None, feeds)
+    for ours, theirs in zip(onnx_backend.prepare(model).run(feeds), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=0.02)
+    assert not host_ops(model)
+
+
 def test_a_refusal_says_when_onnx_runtime_would_run_the_model(g):
     with pytest.raises(gpurt.Error, match='backend="onnxruntime" would run'):
         onnx_backend.prepare(contrib_model(g, contrib(g, "Inverse")(g.input(3, 3))))

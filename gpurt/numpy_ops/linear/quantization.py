@@ -80,6 +80,7 @@ def dequantize_linear(
 
 @op("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    x = widen(x)
     low, high = x.min(initial=0), x.max(initial=0)
     scale = np.asarray((high - low) / 255 if high > low else 1, np.float32)
     zero_point = np.asarray(np.rint(np.clip(-low / scale, 0, 255)), np.uint8)

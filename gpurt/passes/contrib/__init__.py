@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from gpurt.graph.edit import redirect, remove
 from gpurt.graph.facts import UnknownError
-from gpurt.passes.contrib import activations, attention, decoding, matmul, norms, quantized  # noqa: F401
+from gpurt.passes.contrib import activations, attention, decoding, matmul, norms, packed, quantized, recurrent  # noqa: F401
 from gpurt.passes.contrib.spelling import SPELLINGS, Speller
 from gpurt.support.errors import Error
 

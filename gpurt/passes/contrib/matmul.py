@@ -1,8 +1,5 @@
 """GEMMs and convolutions with a fused activation, a transposed operand or quantised weights."""
 
-import math
-
-import numpy as np
 import onnx_ir as ir
 
 from gpurt.passes.contrib.spelling import Speller, spelling
@@ -52,33 +49,6 @@ def fused_matmul(op: Speller) -> ir.Value:
     op.refuse_options("transBatchA", "transBatchB")
     product = op("MatMul", operand(0, "transA"), operand(1, "transB"))
     return op("Mul", product, op.number(op.attribute("alpha", 1.0), product))
-
-
-def _unpacked(packed: np.ndarray, rows: int, bits: int) -> np.ndarray:
-    """Each row's fields, which fill a byte from its low end."""
-    shifts = np.arange(0, 8, bits, dtype=np.uint8)
-    return (packed.reshape(rows, -1, 1) >> shifts & (1 << bits) - 1).reshape(rows, -1)
-
-
-@spelling("MatMulNBits")
-def matmul_n_bits(op: Speller) -> ir.Value:
-    """The weights are widened once, at load."""
-    op.refuse_options("weight_prepacked")
-    op.refuse_inputs(4)
-    k, n, block = map(op.attribute, ("K", "N", "block_size"))
-    bits = op.attribute("bits", 4)
-    if bits not in (2, 4, 8):
-        raise ValueError(f"weights of {bits} bits are not implemented")
-    blocks, scales = math.ceil(k / block), op.fixed(2)
-    weight = _unpacked(op.fixed(1), n, bits).reshape(n, blocks, block).astype(np.float32)
-    if not op.has(3):
-        weight -= 1 << bits - 1
-    elif (zeros := op.fixed(3)).dtype == np.uint8:
-        weight -= _unpacked(zeros, n, bits)[:, :blocks, None]
-    else:
-        weight -= zeros.astype(np.float32).reshape(n, blocks, 1)
-    weight *= scales.astype(np.float32).reshape(n, blocks, 1)
-    return op.plus(op("MatMul", op.value(0), weight.reshape(n, -1)[:, :k].T.astype(scales.dtype)), 5)
 
 
 def rescaled(op: Speller, integers: ir.Value, left_scale: ir.Value, right_scale: ir.Value) -> ir.Value:

@@ -58,7 +58,7 @@ def pool(op: Speller) -> ir.Value:
 @spelling("QLinearSoftmax")
 def softmax(op: Speller) -> ir.Value:
     x = _dequantized(op, 0)
-    if op.attribute("opset") >= _SOFTMAX_OF_ONE_AXIS:
+    if op.attribute("opset") >= _SOFTMAX_OF_ONE_AXIS or op.attribute("axis", -1) in (-1, op.rank() - 1):
         return _quantized(op, _plain(op, x), 3, like=0)
     rows = op("Softmax", op("Flatten", x, axis=op.attribute("axis", -1)))
     return _quantized(op, op("Reshape", rows, op("Shape", x), allowzero=1), 3, like=0)

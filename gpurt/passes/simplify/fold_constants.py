@@ -12,6 +12,7 @@ from gpurt import numpy_ops
 from gpurt.graph.dims import is_static, static
 from gpurt.graph.edit import is_port, new_constant, redirect, remove, replace, scalar, subgraphs, walk
 from gpurt.graph.facts import Operation, constant, facts, requirements
+from gpurt.graph.packed import UNPACK
 from gpurt.graph.shapes.inference import has_exact_shapes, infer_node
 from gpurt.passes.contrib import is_contrib, spell_out
 from gpurt.passes.simplify.separate_caches import separate_cache
@@ -86,7 +87,7 @@ def _from_sizes(node: ir.Node) -> list[np.ndarray] | None:
 def _evaluate(node: ir.Node, main: ir.Graph) -> list[np.ndarray] | None:
     if numpy_ops.is_random(node) or any(value is not None and value.const_value is None for value in node.inputs):
         return None
-    if node.meta.get(UNFOLDED):
+    if node.meta.get(UNFOLDED) or node.op_type == UNPACK:
         return None
     inputs = [constant(value) for value in node.inputs]
     if node.op_type != "Constant":

@@ -90,3 +90,8 @@ def dynamic_quantization(g):
     x, scale, zero_point = g.DynamicQuantizeLinear(g.input("t", 32), outputs=3)
     sums = g.MatMulInteger(x, levels(32, 8), zero_point, np.zeros(8, np.int8))
     return g.Mul(g.Cast(sums, to=1), scale), zero_point
+
+
+@case({"n": 0}, {"n": 4099}, {"n": 40001}, launches=1)
+def dynamic_range(g):
+    return g.DynamicQuantizeLinear(g.input("n"), outputs=3)
