@@ -9,7 +9,7 @@ GPU_EXTRA := $(if $(DRIVER_CUDA),$(CUDA_EXTRA))
 needs = $(if $(filter file,$(origin PYTHON)),$(VENV)/.has-$(1))
 SANITIZE = compute-sanitizer --error-exitcode 1 --tool $(1) $(PYTHON) -m pytest -q --gpu=real tests/test_cases.py -k test_cuda
 
-.PHONY: fuzz demo test test-models test-applications test-arm lint bench gpu-check gpu-check-long gpu-tests gpu-vast gpu-memcheck gpu-racecheck gpu-models gpu-sizes gpu-memory gpu-untuned gpu-fp32 gpu-int8 gpu-experiments gpu-tiles
+.PHONY: fuzz demo test test-models test-applications test-arm lint bench gpu-check gpu-check-long gpu-tests gpu-vast gpu-memcheck gpu-racecheck gpu-models gpu-sizes gpu-memory gpu-untuned gpu-fp32 gpu-decoders gpu-int8 gpu-experiments gpu-tiles
 
 demo: $(call needs,demo)
 	$(PYTHON) examples/demo.py
@@ -54,7 +54,7 @@ gpu-check: $(call needs,bench)
 
 # The long checks. With PYTHON=..., only gpu-int8 needs a network, once, for its weights.
 gpu-check-long: gpu-tests gpu-vast gpu-memcheck gpu-racecheck gpu-models gpu-bench-resnet50 gpu-bench-mobilenet_v2 gpu-bench-bert_base \
-	gpu-sizes gpu-memory gpu-untuned gpu-fp32 gpu-bench-ocr gpu-bench-vit_b_16 gpu-int8 gpu-experiments gpu-tiles
+	gpu-sizes gpu-memory gpu-untuned gpu-fp32 gpu-bench-ocr gpu-bench-vit_b_16 gpu-decoders gpu-int8 gpu-experiments gpu-tiles
 
 gpu-tests: $(call needs,test)
 	$(PYTHON) -m pytest -q -n 8 --gpu=real -m "not network"
@@ -73,6 +73,9 @@ gpu-models: $(call needs,bench)
 
 gpu-sizes: $(call needs,bench)
 	$(PYTHON) -m pytest bench --device cuda -k "sweep or first_result or array_function or call_cost"
+
+gpu-decoders: $(call needs,bench)
+	$(PYTHON) -m pytest bench/test_decoders.py --device cuda
 
 gpu-int8: $(call needs,bench)
 	$(PYTHON) -m pytest bench/test_int8.py --device cuda -rP

@@ -52,7 +52,7 @@ def api() -> Iterator[str]:
 
 def ops() -> Iterator[str]:
     own = set(numpy_ops.op_names())
-    rewritten = {*_REWRITES, *DRAWN, *SPELLINGS, "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}
+    rewritten = {*_REWRITES, *DRAWN, *SPELLINGS, "QLinearConv", "QLinearMatMul"}
     groups = {
         "It needs no kernel": NO_KERNEL_NEEDED,
         "Yes, fused with its neighbours into one kernel": set(EXPRESSIONS),

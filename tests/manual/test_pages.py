@@ -23,6 +23,7 @@ from gpurt.support import environment
 from tests.cases.builder import Builder
 from tests.comparison import assert_matches, cosine, reference_session
 from tests.frontends.mock_hub import MockHub
+from tests.runtime import decoders
 from tests.trt.conftest import full, install, private_engine_cache  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
@@ -182,6 +183,23 @@ def test_run_a_model(expected):
     names = run_python("run-a-model", x=IMAGE)
     for scores in (names["outputs"]["scores"], names["scores"], names["model"](IMAGE)):
         assert_matches(scores, expected, "fp16")
+
+
+def test_run_a_decoder():
+    Path("smollm2").mkdir()
+    onnx.save(decoders.llama(), "smollm2/model.onnx")
+    summing = "vad (float[n] x, float[n] memory) => (float[n] y, float[n] memory_after)"
+    nodes = "{ memory_after = Add(x, memory) y = Neg(memory_after) }"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {summing} {nodes}'), "vad.onnx")
+    names = run_python("run-a-decoder", prompt=[7, 8, 9], chunks=np.ones((3, 1), np.float32))
+    tokens = np.array([[7, 8, 9, *names["text"][:-1]]])
+    expected = decoders.Reference(decoders.llama(), 1)(decoders.llama_feeds(tokens, 0))
+    assert_matches(names["logits"], expected[:, -1:], "fp16")
+    assert (names["longer"].length, names["session"].length, np.ravel(names["speech"]).tolist()) == (
+        22,
+        0,
+        [-1, -2, -3],
+    )
 
 
 def test_onnxruntime(expected, monkeypatch):

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx.parser
@@ -195,9 +196,30 @@ TRIALS = (
         {"w": (72, 136), "scale": (136,), "bias": (136,), "v": (136, 136)},
         48,
     ),
+    Trial(
+        "packed weights",
+        "gemm",
+        "fp16",
+        (320,),
+        "w = DequantizeLinear<axis = 0, block_size = 32>(levels, scales) y = MatMul(x, w)",
+        {"levels": (np.arange(320 * 37).reshape(320, 37) * 7 % 13 - 6).astype(ml_dtypes.int4), "scales": (10, 37)},
+        0.25,
+    ),
     _attention("attention", "fp32", 75),
     _attention("attention", "fp16", 75),
     _attention("long attention", "fp16", 203),
+    Trial(
+        "attention over a cache",
+        "attention",
+        "fp16",
+        (4, 150, 32),
+        """
+        q, rest = Split<axis = 2>(x, parts) k, v = Split<axis = 1, num_outputs = 2>(rest)
+        new_k, new_v = Split<axis = 1, num_outputs = 2>(q)
+        keys = Concat<axis = 2>(k, new_k) values = Concat<axis = 2>(v, new_v) y = Attention(q, keys, values)""",
+        {"parts": _ints(1, 149)},
+        1,
+    ),
     Trial(
         "LSTM",
         "recurrent",

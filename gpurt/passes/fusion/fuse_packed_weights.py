@@ -23,8 +23,8 @@ def keep_weights_packed(graph: ir.Graph) -> None:
             fields = np.pad(operation.fixed(0).T.astype(np.int8) + shift, [(0, 0), (0, -depth % block)])
             scales = operation.fixed(1).T
             zeros = operation.fixed(2).T.astype(np.int8) if operation.has(2) else np.zeros(scales.shape, np.int8)
-            zeros = None if shift and not zeros.any() else (zeros + shift).astype(np.uint8)
-            replace(node, apply(node, UNPACK, pack_fields(fields, 4), scales, zeros, bits=4, depth=depth))
+            unsigned = None if shift and not zeros.any() else (zeros + shift).astype(np.uint8)
+            replace(node, apply(node, UNPACK, pack_fields(fields, 4), scales, unsigned, bits=4, depth=depth))
 
 
 def _is_in_blocks(operation: Operation) -> bool:

@@ -1,7 +1,7 @@
 """Fuses attention and norms whose inner steps a quantiser has rounded to 8 bits, as ONNX Runtime's does by default.
 
-What goes into them and what comes out is still rounded. The steps between are not, which takes the results closer to
-the float model's, and away from the file's. So it is done only at a 16-bit precision.
+What goes into them and what comes out is still rounded. The steps between are not, so results move by about as much
+as that rounding moved them. It is therefore done only at a 16-bit precision.
 """
 
 from dataclasses import dataclass
