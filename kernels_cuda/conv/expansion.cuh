@@ -105,11 +105,10 @@ template <class Config> struct ExpandedPatch {
                 Vector<u32, 4> chunks_of_a[in_flight][2] = {};
 #pragma unroll
                 for (int i = 0; i < in_flight * 2; ++i) {
-                    const int k = (first_step + i / 2) * 32 + lane % 4 * 8;
-                    if (k < pixel_stride) {
-                        const T* from = image + u64(pixels[i % 2]) * pixel_stride + k;
-                        chunks_of_a[i / 2][i % 2] = load_vector<4>(reinterpret_cast<const u32*>(from));
-                    }
+                    const int k = first_step * 32 + lane % 4 * 8;
+                    const T* from = image + (u64(pixels[i % 2]) * u32(pixel_stride) + u32(k));
+                    if (i / 2 * 32 < pixel_stride - k)
+                        chunks_of_a[i / 2][i % 2] = load_vector<4>(reinterpret_cast<const u32*>(from + i / 2 * 32));
                 }
 #pragma unroll
                 for (int i = 0; i < in_flight; ++i) {

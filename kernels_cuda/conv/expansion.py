@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,7 +22,6 @@ from gpurt.plan.tensors import CHANNEL_MULTIPLE, TO_CHANNELS_LAST, Tensor
 THREADS = 256
 _ELEMENT_BYTES = 2
 _K_STEP = 32
-_MOST_STEPS_IN_FLIGHT = 6
 _RUN = 4  # The most pixels that a thread filters at once.
 _POSITIONS = 352  # Of a patch, for each pixel that the window moves down.
 _STATIC_SHARED_BYTES = 2048
@@ -39,6 +39,7 @@ class Expansion:
     pointwise: Operation
     depthwise: Operation
     target: Target
+    most_steps_in_flight: ClassVar[int] = 6  # More would spill.
 
     @cached_property
     def window(self) -> list[Window]:
@@ -72,6 +73,10 @@ class Expansion:
     def most_blocks(self) -> int:
         """That run at once, each with a multiprocessor to itself."""
         return self.target.multiprocessors
+
+    @property
+    def run(self) -> int:
+        return _RUN
 
     @property
     def tiles(self) -> Dim:
@@ -144,6 +149,8 @@ class Expansion:
         names = ("First", "Second", "Third")[: len(sites)]
         k_steps, operands = -(-self.inputs // _K_STEP), [len(site.formula.operands) for site in sites]
         is_plain = self.window[1].kernel <= 5 and max(operands) <= 1 and not operands[1]
+        in_flight = -(-k_steps // -(-k_steps // self.most_steps_in_flight))
+        has_spare_registers = not is_plain or (in_flight <= 4 and not operands[0])
         source = kernel(
             file,
             function,
@@ -153,9 +160,9 @@ class Expansion:
             threads=THREADS,
             resident_blocks=2 if is_plain else 1,
             slice=self.slice,
-            in_flight=-(-k_steps // -(-k_steps // _MOST_STEPS_IN_FLIGHT)),
-            planes_together=min(self.slice // GROUP, 2),
-            run=_RUN,
+            in_flight=in_flight,
+            planes_together=min(self.slice // GROUP, 1 + has_spare_registers),
+            run=self.run,
             **window_config(self.window, stride_h_is_an_argument=True),
             **config,
         )

@@ -34,15 +34,15 @@ __global__ void __cluster_dims__(Config::cluster_blocks, 1, 1) __launch_bounds__
         for (u32 i = threadIdx.x; i < pixels * Patch::chunks; i += Config::threads)
             store_vector(chunk_at(i / Patch::chunks, i % Patch::chunks), Vector<T, 8>{});
     }
-    const int mine = warp * blocks + patch.slice, my_channel = mine % vectors * 32 + lane % 4 * 8;
-    const u32 my_index = mine / vectors * 8 + lane / 4, my_y = my_index / u32(patch.columns);
-    const u32 my_pixel = patch.first_output + my_y * patch.out_width + (my_index - my_y * patch.columns);
-    const bool stores = my_index < pixels && my_channel < Config::stored_outputs;
     copy_async_wait<0>();
     sync_cluster<blocks>();
 
     await_turn();
     patch.expand(image, first);
+    const int mine = warp * blocks + patch.slice, my_channel = mine % vectors * 32 + lane % 4 * 8;
+    const u32 my_index = mine / vectors * 8 + lane / 4, my_y = my_index / u32(patch.columns);
+    const u32 my_pixel = patch.first_output + my_y * patch.out_width + (my_index - my_y * patch.columns);
+    const bool stores = my_index < pixels && my_channel < Config::stored_outputs;
     typename Config::Third::Operands operands = {};
     if (stores) operands = third.load(my_pixel, my_channel);
     __syncthreads();

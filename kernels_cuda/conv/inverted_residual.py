@@ -29,6 +29,7 @@ class InvertedResidual(Expansion):
     project: Operation
     pieces: int  # The most in a tile.
     patch_bytes: int
+    most_steps_in_flight = 5
 
     @property
     def _vectors(self) -> int:
@@ -38,6 +39,11 @@ class InvertedResidual(Expansion):
     def most_pixels(self) -> int:
         """In a tile."""
         return min(self.pieces, self.slices * THREADS // WARP) // self._vectors * _PIECE_PIXELS
+
+    @property
+    def run(self) -> int:
+        """A small tile is filtered a pixel at a time, so its kernel need hold no more."""
+        return 1 if self.most_pixels * self.slice // CHANNEL_MULTIPLE <= 2 * THREADS else super().run
 
     def positions(self, width: int) -> int:
         return self.patch_bytes // (width * _ELEMENT_BYTES) * (self.window[0].stride if width == GROUP else 1)

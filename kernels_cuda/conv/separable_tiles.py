@@ -113,7 +113,8 @@ class Tile:
 
     def fits(self, shared_bytes: int) -> bool:
         is_small_patch = self._rounds * self.mmas_m <= _MAX_MMAS
-        return self._registers <= _MAX_REGISTERS and is_small_patch and self.shared_bytes <= shared_bytes
+        registers = self._registers + (16 * self.mmas_m if self.layers.expand else 0)  # With the expansion's sums.
+        return registers <= _MAX_REGISTERS and is_small_patch and self.shared_bytes <= shared_bytes
 
     def count(self, batch: Dim, height: Dim, width: Dim) -> Dim:
         return batch * ceil_div(height, self.height) * ceil_div(width, self.width)
