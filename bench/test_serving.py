@@ -36,7 +36,7 @@ def connected(port):
 
 
 @pytest.mark.parametrize("replicas", [1, 2])
-def test_a_lone_client(replicas, tmp_path):
+def test_a_lone_client(replicas, tmp_path, record):
     if replicas > 1:
         pytest.importorskip("ray")
     arguments = [save_graph("chain", 8, tmp_path / "model.onnx"), *["--replicas", "2"] * (replicas > 1)]
@@ -45,6 +45,8 @@ def test_a_lone_client(replicas, tmp_path):
         pairs = [(milliseconds(connection, LIVE), milliseconds(connection, INFER, body)) for _ in range(CALLS)]
     health, call = map(statistics.median, zip(*pairs, strict=True))
     print(f"{replicas} replica(s): a call takes {call:.2f} ms, {call / health:.1f} times a health check's {health:.2f}")
+    record(f"serve:replicas={replicas}", "gpurt", call)
+    record(f"serve:replicas={replicas}", "health_check", health)
     assert replicas > 1 or call <= 4 * health
 
 

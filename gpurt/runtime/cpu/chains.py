@@ -9,8 +9,8 @@ from gpurt.runtime.cpu.arena import Block
 from gpurt.runtime.cpu.helpers import Lane
 from gpurt.runtime.cpu.pieces import dealt, tiles
 
-_PIECE_ELEMENTS = 1 << 15
-_SHARED_PIECE_ELEMENTS = 1 << 17  # Threads would spend their time waiting for the GIL between shorter calls.
+_LEAST_ELEMENTS = 1 << 15
+_PIECE_ELEMENTS = 1 << 17  # Between shorter calls, threads would spend their time waiting for the GIL.
 _MOST_LINKS = 12  # No buffer is freed until its chain has run.
 
 
@@ -24,7 +24,7 @@ class Chain:
 
     @staticmethod
     def suits(out: np.ndarray) -> bool:
-        return out.size > _PIECE_ELEMENTS
+        return out.size > _LEAST_ELEMENTS
 
     def takes(self, out: np.ndarray, touched: Sequence[tuple[Block, np.ndarray]]) -> bool:
         """Memory that is seen through two views could be read in one piece and written in another."""
@@ -44,7 +44,7 @@ class Chain:
         self.nanoseconds += cost * math.prod(self._shape)
 
     def lanes(self, count: int) -> list[Lane]:
-        pieces = tiles(self._shape, _PIECE_ELEMENTS if count == 1 else _SHARED_PIECE_ELEMENTS, count)
+        pieces = tiles(self._shape, _PIECE_ELEMENTS, count)
         return [
             [
                 (formula, tuple([array[piece] if array.ndim else array for array in arrays]))

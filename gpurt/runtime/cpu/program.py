@@ -27,15 +27,18 @@ class Runner:
     def run(self, stage: Stage) -> None:
         stop_if_asked()
         if len(stage.lanes) > 1:
-            if not self.has_helpers:
-                limit_blas(1)
-                self.has_helpers = True
+            self.take_over()
             HELPERS.run(stage.lanes)
             return
         if stage.needs_blas_threads:
             self.close()
         for function, arguments in stage.lanes[0]:
             function(*arguments)
+
+    def take_over(self) -> None:
+        if not self.has_helpers:
+            limit_blas(1)
+            self.has_helpers = True
 
     def close(self) -> None:
         if self.has_helpers:

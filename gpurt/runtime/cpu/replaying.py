@@ -66,6 +66,8 @@ class Replayer:
         if any(op.op_type.endswith("QuantizeLinear") for op in self._ops):
             for op in self._ops:
                 op.is_beside_quantizers = True
+        # A convolution's GEMMs are too short for BLAS's threads, which stall for milliseconds on a busy machine.
+        self._takes_over = threads > 1 and any(op.op_type == "Conv" for op in self._ops)
         self._constants = [constant(value) for value in slots][len(plan.inputs) :]
         self._outputs = [slots[value] for value in plan.outputs]
         self._results = frozenset(self._outputs)
@@ -84,6 +86,8 @@ class Replayer:
             workspace = Workspace()
         runner = Runner()
         try:
+            if self._takes_over:
+                runner.take_over()
             outputs = self._run(inputs, workspace, runner)
         except Error:
             raise

@@ -14,7 +14,7 @@ from gpurt.runtime.cpu.recorder import Recorder
 
 _TILE_ROWS = 4  # Output rows in one GEMM. More would multiply more zeros, and fewer would starve BLAS.
 _MOST_ROWS_AT_ONCE = 7  # An image this low takes one GEMM, which leaves out the padding above and below.
-_PIECE_ELEMENTS = 1 << 16
+_PIECE_ELEMENTS = 1 << 17
 
 
 def depthwise(recorder: Recorder, x: np.ndarray, w: np.ndarray, windows: Windows, out: np.ndarray) -> None:
@@ -60,7 +60,7 @@ def _banded(
     band = _band(recorder, w, vertical, rows, is_low)
     last_band = _band(recorder, w, vertical, left_over, False)[:, 0] if left_over else None
 
-    fitting = max(1, min(count, 2) * _PIECE_ELEMENTS // (height * taps * width))
+    fitting = max(1, _PIECE_ELEMENTS // (height * taps * width))
     parts = -(-channels // fitting)
     parts += -parts % (count // math.gcd(count, batch))
     most_channels = -(-channels // min(parts, channels))
