@@ -92,9 +92,10 @@ class UpdatableGraph:
         self._set = _function("cuGraphExecKernelNodeSetParams", 12000, 3)
         self._handle = ctypes.c_void_p(int(self.executable.handle))
 
-    def update(self, launches: Sequence[int]) -> None:
-        """One for each node. Launches of the graph that are already queued keep the earlier ones."""
-        _check_all(map(self._set, repeat(self._handle), self._nodes, launches), "update a graph")
+    def update(self, launches: Sequence[int], positions: Sequence[int] | None = None) -> None:
+        """One for each node, or for those at `positions`. Launches that are already queued keep the earlier ones."""
+        nodes = self._nodes if positions is None else map(self._nodes.__getitem__, positions)
+        _check_all(map(self._set, repeat(self._handle), nodes, launches), "update a graph")
 
 
 def _add_nodes(

@@ -8,8 +8,9 @@ import numpy as np
 
 from gpurt.device import Kernel
 from gpurt.device.source import KernelSource
+from gpurt.graph.caches import CACHED_ATTENTION
 from gpurt.graph.dims import Dim, Expression, Symbol, symbols_in
-from gpurt.graph.facts import Requirement
+from gpurt.graph.facts import Operation, Requirement
 from gpurt.graph.shapes.arithmetic import compile_dims
 from gpurt.graph.shapes.assumptions import Assumption
 from gpurt.plan.arena import Placement
@@ -26,6 +27,10 @@ def _idle_kernel(cluster_blocks: int) -> KernelSource:
     function, file = "idle_cluster" if cluster_blocks else "idle", Path(__file__).with_name("idle.cu")
     config = f"struct Config {{ static constexpr int cluster_blocks = {cluster_blocks}; }};"
     return KernelSource(file, function, config, cluster_blocks=cluster_blocks)
+
+
+def _new_tokens(segment: Segment) -> frozenset[Symbol]:
+    return symbols_in(Operation(node).shape()[2] for node in segment.nodes if node.op_type == CACHED_ATTENTION)
 
 
 class Binder:
@@ -72,6 +77,7 @@ class Binder:
         launch_slots = [[slot[size] for size in (*launch.grid, launch.when)] for launch in segment.launches]
         self._launch_slots = np.array(launch_slots, np.intp).reshape(-1, 4).T.copy()
         self.outlines: list[Outline] = []
+        self.decodes = False  # Then a call's size differs from the last one's only in the length of a cache.
         self.idle_kernels: dict[int, KernelSource] = {}  # By the blocks of a cluster.
 
     def numbers(self, sizes: Sizes) -> list[int]:
@@ -133,6 +139,9 @@ class Binder:
         if self.segment.engine_calls or len(nodes) < 2:
             return
         sizes = [typical, *sample_sizes(typical)] if typical else [typical]
+        if tokens := _new_tokens(self.segment):  # Most of a decoder's calls have one.
+            self.decodes = True
+            sizes += [each | dict.fromkeys(tokens, 1) for each in sizes]
         running = (np.flatnonzero(self.runs(self._unchecked_numbers(each))).tolist() for each in sizes)
         self.outlines = [connect(each, self.schedule) for each in size_classes(nodes, running)]
         clusters = sorted({launch.kernel.cluster_blocks for launch in launches})

@@ -76,13 +76,21 @@ class _Recording:
         self.lacks = int.from_bytes((self._node_of < 0).tobytes())  # A byte for each launch, as in a binding's `runs`.
         self.binding: SegmentBinding | None = None  # The one that its nodes hold.
         self.has_idle_nodes = False
+        counts = [len(launch.arguments) for launch in launches]
+        self._launch_of_word = np.repeat(np.arange(len(counts)), counts) if recorder.binder.decodes else None
 
     def update(self, binding: SegmentBinding) -> None:
-        self.binding = None  # It may fail half way.
+        last, self.binding = self.binding, None  # It may fail half way.
         (running,), launches = np.frombuffer(binding.runs, bool).nonzero(), self._idle.copy()
         launches[self._node_of[running]] = self._addresses[running]
         self._table.fill(binding.grids, binding.arguments)
-        self.graph.update(launches.tolist())
+        if self._launch_of_word is None or last is None or last.runs != binding.runs:
+            self.graph.update(launches.tolist())
+        else:
+            differs = (last.grids != binding.grids).any(axis=1)
+            differs[self._launch_of_word[last.arguments != binding.arguments]] = True
+            nodes = self._node_of[running[differs[running]]]
+            self.graph.update(launches[nodes].tolist(), nodes.tolist())
         self.binding, self.has_idle_nodes = binding, len(running) < len(launches)
 
 

@@ -57,6 +57,10 @@ def test_a_token_is_one_graph_launch_and_moves_no_cache(kind, uploads, emulator,
     assert counts == [3, 3 * (uploads + 1), 0, 0]
     (segment,) = model._plan.steps
     assert not report.fallbacks(model._plan)
+    before = emulator.node_updates, emulator.kernels_run
+    generate(logits_of(session), feeds_for, 1, PROMPT[:, :1], session.length)
+    usual = sum(not launch.is_alternative for launch in segment.launches)
+    assert emulator.node_updates - before[0] < usual / 2 and emulator.kernels_run - before[1] == usual
     (store,) = (tensor.buffer for tensor in segment.inputs.values() if tensor.rank == 5)
     assert {x.label for x in segment.launches if store in [t.buffer for t in x.tensors]} == {"CachedAttention"}
     assert model.release_memory() < 1 << 20  # The cache, of 16 MB, takes no room in the arena.

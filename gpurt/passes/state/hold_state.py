@@ -47,11 +47,11 @@ def hold_state(graph: ir.Graph, request: StateRequest) -> None:
         assert axis is not None
         if store.length not in lengths:
             name = str((first.shape or ())[axis])
-            lengths[store.length] = _input(name, FLOAT32, [name, 0], [(facts(first).shape or ())[axis], 0])
+            lengths[store.length] = _input(name, FLOAT32, [0, name], [0, (facts(first).shape or ())[axis]])
         declared, sizes = [len(store.slots), *(first.shape or ())], [len(store.slots), *(facts(first).shape or ())]
         declared[axis + 1], sizes[axis + 1] = None, None  # type: ignore[call-overload]
         added.append(whole := _input(f"store of {first.name}", dtype, declared, sizes))
-        length = apply(start := graph[0], "Shape", lengths[store.length], end=1)
+        length = apply(start := graph[0], "Shape", lengths[store.length], start=1)
         for position, index in enumerate(store.slots):
             _append_in_place(growths[index], held[index], whole, position, length, start)
     for value in held:

@@ -30,7 +30,7 @@ class Program:
         self.given = len(inputs) - len(self.layout.carried_in) - len(self.layout.stores) - self.layout.lengths
         self.shapes = [facts(value).shape for value in inputs]
         self.symbols = list(map(symbols_of, inputs))
-        lengths = [(shape or ())[0] for shape in self.shapes[len(inputs) - self.layout.lengths :]]
+        lengths = [(shape or ())[1] for shape in self.shapes[len(inputs) - self.layout.lengths :]]
         self.grown: list[set[Dim]] = [set() for _ in lengths]  # What each length is after a call.
         for node in map(Operation, filter(changes_state, graph)):
             held, output = (1, 0) if node.op_type == EXTEND_CACHE else (CachedInput.HELD, 1)
@@ -106,7 +106,7 @@ class Keeper:
             read_symbols(symbols, to_numpy(array) if any(x.is_element for x in symbols) else array, sizes)
         state = self._state or self._start(program, sizes)
         held = [state.carried[index] for index in layout.carried_in] + list(state.stores)
-        held += [self._memory.reserve((length, 0), FLOAT32) for length in state.lengths]
+        held += [self._memory.reserve((0, length), FLOAT32) for length in state.lengths]
         for symbols, value in zip(program.symbols[program.given :], held, strict=True):
             read_symbols(symbols, value, sizes)
         self._check_shapes(program, held, sizes)

@@ -134,13 +134,13 @@ def _multiply_adds(operation: Operation, inputs: Sequence[Shape], output: Shape)
             return math.prod((*output, *inputs[_WEIGHT_INDEX[op_type]][1:]))
         case "ConvTranspose":
             return math.prod((*inputs[0], *inputs[1][1:]))
-        case "MatMul" | "MatMulInteger" | "QLinearMatMul":
+        case "MatMul" | "MatMulInteger" | "QLinearMatMul" | "PackedMatMul":
             return math.prod(output) * inputs[0][-1]
         case "Gemm":
             return math.prod(output) * inputs[0][0 if operation.attribute("transA") else 1]
         case "LSTM" | "GRU" | "RNN":
             return math.prod(inputs[0][:2]) * (math.prod(inputs[1]) + math.prod(inputs[2]))
-        case "Attention":
+        case "Attention" | "CachedAttention":
             return _attention(operation, inputs, output)
         case "Einsum" if len(inputs) == 2:  # With more, it depends on the order of the contractions.
             return _einsum(operation, inputs)
