@@ -79,3 +79,17 @@ template <class Config> __global__ void __launch_bounds__(Config::threads)
     for (int e = 0; e < 8; ++e) widened[e] = run * 8 + e < depth ? widened[e] : 0.0f;
     store_global_vector(out + index * 8, convert_vector<typename Config::T>(widened));
 }
+
+// An embedding, whose rows are the columns here. An index that is out of range gives zeros.
+template <class Config> __global__ void __launch_bounds__(Config::threads)
+    packed_gather(const PackedWeights<Config> weights, const typename Config::Index* indices, i64 count,
+                  typename Config::Scale* out, i64 depth) {
+    await_turn();
+    const i64 index = i64(blockIdx.x) * Config::threads + threadIdx.x, row = quotient(index, weights.runs);
+    if (row >= count) return;
+    const int run = index - row * weights.runs;
+    const i64 given = indices[row], column = given < 0 ? given + weights.columns : given;
+    const auto widened = u64(column) < u64(weights.columns) ? weights.widened(column, run) : Vector<float, 8>{};
+    store_strided<8, false>(out + row * depth + run * 8, 1, depth - run * 8,
+                            convert_vector<typename Config::Scale>(widened));
+}

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpurt.graph.dims import Dim, at_most, ceil_div, is_static, product, static
 from gpurt.graph.facts import FLOATS, Operation
-from gpurt.graph.packed import PACKED_MATMUL, UNPACK
+from gpurt.graph.packed import PACKED_GATHER, PACKED_MATMUL, UNPACK
 from gpurt.kernels_cuda.elementwise.epilogue import make_epilogue
 from gpurt.kernels_cuda.gemm.matmul import multiply
 from gpurt.kernels_cuda.gemm.problem import chunk_elements
@@ -22,14 +22,16 @@ _WARPS_PER_MULTIPROCESSOR = 8  # With fewer, a warp takes one column and not fou
 
 def _first(operation: Operation) -> int:
     """The input that holds the bytes."""
-    return int(operation.op_type == PACKED_MATMUL)
+    return int(operation.op_type != UNPACK)
 
 
 def _declines(operation: Operation) -> str | None:
     shape = (*operation.shape(first := _first(operation)), *operation.shape(first + 1))
     if not is_static(shape) or 0 in shape or not operation.attribute("depth"):
         return "its kernel takes weights of a fixed size that are not empty"
-    if operation.dtype(first + 1) not in FLOATS or (first and operation.dtype() not in FLOATS):
+    if operation.dtype(first + 1) not in FLOATS or (
+        operation.op_type == PACKED_MATMUL and operation.dtype() not in FLOATS
+    ):
         return "its kernel takes only floats of 16 or 32 bits"
     return None
 
@@ -63,6 +65,14 @@ def unpack_weights(site: Site) -> list[Launch]:
     out, launch = _unpacked(site, site.output_dtype())
     site.set_output(out.sliced(1, 0, site.attribute("depth")).transposed((1, 0)))
     return [launch]
+
+
+@launcher(PACKED_GATHER, declines=_declines)
+def packed_gather(site: Site) -> list[Launch]:
+    (config, arguments), indices, depth = _weights(site), site.dense(), site.attribute("depth")
+    source = kernel(_FILE, "packed_gather", Index=indices.dtype, **config)
+    arguments += (indices, indices.size, site.output(channels_last=False), depth)
+    return [Launch(source, ceil_div(indices.size * ceil_div(depth, _RUN), _THREADS), _THREADS, arguments)]
 
 
 @launcher(PACKED_MATMUL, declines=_declines, takes_epilogue=True)

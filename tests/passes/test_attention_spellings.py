@@ -44,6 +44,12 @@ def bias_and_mask(g):
     return g.MatMul(g.Softmax(g.Add(g.Add(products(g, q, k), g.input(2, "q", "s")), g.input("n", 1, 1, "s"))), v)
 
 
+def softmax_of_a_matrix(g):
+    q, k, v = operands(g)
+    scores = products(g, q, k)
+    return g.MatMul(g.Reshape(g.Softmax(g.Flatten(scores, axis=3)), g.Shape(scores)), v)
+
+
 def soft_cap(g):
     q, k, v = operands(g)
     return g.MatMul(g.Softmax(g.Mul(g.Tanh(g.Div(g.Mul(products(g, q, k), 0.7), 3.0)), 3.0)), v)
@@ -64,6 +70,7 @@ def one_head_of_keys(g):
         heads_folded_into_the_batch,
         folded_heads_and_mask,
         bias_and_mask,
+        softmax_of_a_matrix,
         soft_cap,
         batches_of_two_names,
         one_head_of_keys,

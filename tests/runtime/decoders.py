@@ -44,10 +44,10 @@ def _causal(g, tokens, start):
     return positions, g.LessOrEqual(g.Range(0, end, 1), g.Unsqueeze(positions, [1]))
 
 
-def llama(layers=2, key_heads=2):
+def llama(layers=2, key_heads=2, names_lengths_alike=True):
     g = Builder()
     tokens, mask, positions = (g.input("batch", size, dtype=np.int64) for size in ("new", "past + new", "new"))
-    pasts = [g.input("batch", key_heads, "past", HEAD) for _ in range(2 * layers)]
+    pasts = [g.input("batch", key_heads, "past" if names_lengths_alike else f"s{i}", HEAD) for i in range(2 * layers)]
     frequencies = (100.0 ** -np.linspace(0, 1, HEAD // 2)).astype(np.float32).reshape(1, -1, 1)
     angles = g.MatMul(frequencies, g.Cast(g.Unsqueeze(positions, [1]), to=TensorProto.FLOAT))
     angles = g.Concat(*[g.Transpose(angles, perm=[0, 2, 1])] * 2, axis=-1)

@@ -220,3 +220,8 @@ def test_a_cache_with_no_attention_grows_across_a_host_step(device):
         expected, kept = reference.run(None, feeds)
         assert_matches(session(feeds[x]), expected)
     assert_matches(session.state()[history], kept)
+
+
+def test_caches_that_grow_alike_share_a_length_whatever_their_names():
+    explained = gpurt.load(decoders.llama(names_lengths_alike=False), "cpu", state="auto").explain()
+    assert "2 x CachedAttention" in explained

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpurt.graph.dims import Dim, at_most, equal
 from gpurt.graph.facts import FLOAT32, Facts, Operation
-from gpurt.graph.packed import PACKED_MATMUL, UNPACK
+from gpurt.graph.packed import PACKED_GATHER, PACKED_MATMUL, UNPACK
 from gpurt.graph.shape_rules.registry import agreed, require_shape, result, rule
 
 
@@ -29,3 +29,9 @@ def packed_matmul(operation: Operation) -> Facts:
     *rows, depth = operation.shape()
     agreed(operation, [depth, operation.attribute("depth")], "as many columns on the left as rows on the right")
     return result(operation, [*rows, _columns(operation, 1)], FLOAT32 if operation.attribute("output_dtype") else None)
+
+
+@rule(PACKED_GATHER)
+def packed_gather(operation: Operation) -> Facts:
+    _columns(operation, 1)
+    return result(operation, [*operation.shape(), operation.attribute("depth")], operation.dtype(2))

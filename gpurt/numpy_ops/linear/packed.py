@@ -43,3 +43,22 @@ def packed_matmul(
 ) -> np.ndarray:
     weight = unpack_weights(packed, scales, zeros, bits=bits, depth=depth)
     return matmul_into(a, weight.astype(a.dtype, copy=False), output_dtype=output_dtype)
+
+
+@op("PackedGather", private=True)
+def packed_gather(
+    indices: np.ndarray,
+    packed: np.ndarray,
+    scales: np.ndarray,
+    zeros: np.ndarray | None = None,
+    *,
+    bits: Literal[2, 4, 8],
+    depth: int,
+) -> np.ndarray:
+    """The widened rows at these indices. One that is out of range gives zeros."""
+    result = np.zeros((*indices.shape, depth), scales.dtype)
+    if (is_inside := (indices >= -len(packed)) & (indices < len(packed))).any():
+        rows = indices[is_inside]
+        zeros = None if zeros is None else zeros[rows]
+        result[is_inside] = unpack_weights(packed[rows], scales[rows], zeros, bits=bits, depth=depth).T
+    return result

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gpurt.graph.facts import FLOATS, from_front
-from gpurt.graph.packed import STAYS_PACKED, UNPACK
+from gpurt.graph.packed import PACKED_GATHER, STAYS_PACKED, UNPACK
 from gpurt.numpy_ops.linear.packed import pack_fields, unpack_fields, unpack_weights
 from gpurt.passes.contrib.spelling import Speller, spelling
 
@@ -51,31 +51,24 @@ def _unsigned(op: Speller) -> tuple[np.ndarray, np.ndarray, int]:
 
 @spelling("GatherBlockQuantized")
 def gather_block_quantized(op: Speller) -> ir.Value:
-    """A table's rows are gathered as bytes, and then widened. An index that is out of range gives zeros."""
+    """An index that is out of range gives zeros."""
     (fields, zeros, bits), scales, block = _unsigned(op), op.fixed(2), op.attribute("block_size", 128)
-    axis, along = (
-        from_front(op.attribute(name, x), fields.ndim) for name, x in (("gather_axis", 0), ("quantize_axis", 1))
-    )
-    indices, count, width = op("Cast", op.value(1), to=_INT64), fields.shape[axis], fields.shape[along]
+    axis = from_front(op.attribute("gather_axis", 0), fields.ndim)
+    along = from_front(op.attribute("quantize_axis", 1), fields.ndim)
+    count, width = fields.shape[axis], fields.shape[along]
+    if (
+        op.node.meta.get(STAYS_PACKED)
+        and (fields.ndim, axis, along) == (2, 0, 1)
+        and 8 <= block <= 8 * width
+        and block % 8 == 0
+    ):
+        packed = pack_fields(np.pad(fields, [(0, 0), (0, -width % block)]), bits)
+        own_zeros = np.broadcast_to(zeros, scales.shape) if (zeros != 1 << bits - 1).any() else None
+        return op(PACKED_GATHER, op.value(1), packed, scales, own_zeros, bits=bits, depth=width)
+    indices = op("Cast", op.value(1), to=_INT64)
     is_inside = op("And", op("GreaterOrEqual", indices, np.array(-count)), op("Less", indices, np.array(count)))
-    indices = op("Where", is_inside, indices, np.array(0))
-    if (fields.ndim, axis, along) != (2, 0, 1) or width % block or block % 8:
-        scale, zero = (np.take(x, np.arange(width) // block, along) if x.ndim else x for x in (scales, zeros))
-        rows = op("Gather", ((fields.astype(np.float32) - zero) * scale).astype(scales.dtype), indices, axis=axis)
-        later = [-1 - index for index in range(fields.ndim - 1 - axis)]
-        return op("Where", op("Unsqueeze", is_inside, later) if later else is_inside, rows, np.zeros((), scales.dtype))
-
-    def looked_up(table: np.ndarray) -> ir.Value:
-        """Its last axes are a block, a byte, and a field of that byte."""
-        shape = op("Concat", op("Shape", indices), [width // block, block * bits // 8, 8 // bits], axis=0)
-        return op("Expand", op("Gather", table.reshape(count, width // block, -1, 1), indices), shape)
-
-    def as_float(integers: ir.Value) -> ir.Value:
-        return op("Cast", integers, to=int(ir.DataType.from_numpy(scales.dtype)))
-
-    shifted = op("Div", looked_up(pack_fields(fields, bits)), (1 << np.arange(0, 8, bits)).astype(np.uint8))
-    levels = as_float(op("BitwiseAnd", shifted, np.array((1 << bits) - 1, np.uint8)))
-    centred = op("Sub", levels, as_float(looked_up(zeros)) if zeros.ndim else zeros.astype(scales.dtype))
-    rows = op("Mul", centred, looked_up(scales))
-    rows = op("Where", op("Unsqueeze", is_inside, [-3, -2, -1]), rows, np.zeros((), scales.dtype))
-    return op("Reshape", rows, op("Concat", op("Shape", indices), [width], axis=0), allowzero=1)
+    scale, zero = (np.take(x, np.arange(width) // block, along) if x.ndim else x for x in (scales, zeros))
+    table = ((fields.astype(np.float32) - zero) * scale).astype(scales.dtype)
+    rows = op("Gather", table, op("Where", is_inside, indices, np.array(0)), axis=axis)
+    later = [-1 - index for index in range(fields.ndim - 1 - axis)]
+    return op("Where", op("Unsqueeze", is_inside, later) if later else is_inside, rows, np.zeros((), scales.dtype))

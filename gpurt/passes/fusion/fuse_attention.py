@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gpurt.graph.dims import Shape
-from gpurt.graph.edit import apply, only_user, producer, readers, scalar, walk
+from gpurt.graph.edit import apply, only_user, producer, readers, remove, replace, scalar, walk
 from gpurt.graph.facts import FLOATS, Operation, facts
 from gpurt.graph.shapes.inference import has_exact_shapes
 from gpurt.passes.fusion.heads import Heads, keeps_matrices, shared_heads, swapped
@@ -25,6 +25,9 @@ _HIGHEST_FILL = -1e30  # A higher one is a score like any other, and no mask.
 def fuse_attention(graph: ir.Graph, any_form: bool = True) -> None:
     """Without `any_form`, each head has its own keys and there is no soft cap, as TensorRT needs."""
     for node in walk(graph):
+        if node.op_type == "Softmax" and has_exact_shapes(node):
+            _unflatten(Operation(node))
+    for node in walk(graph):
         if node.op_type == "Softmax":
             with noting_why(node):
                 _fuse(Operation(node), any_form)
@@ -34,6 +37,28 @@ def fuse_attention(graph: ir.Graph, any_form: bool = True) -> None:
             if (facts(keys).shape or ())[1] == (facts(values).shape or ())[1] and len(node.outputs) == 1:
                 node.replace_input_with(1, keys)
                 node.replace_input_with(2, values)
+
+
+def _unflatten(softmax: Operation) -> None:
+    """ONNX's version converter spells an old Softmax as one over the rows of a matrix."""
+    rows, back = (
+        _private_producer(softmax.value(0), "Flatten", "Reshape"),
+        only_user(softmax.node.outputs[0], "Reshape"),
+    )
+    if (
+        rows is None
+        or back is None
+        or softmax.rank() != 2
+        or softmax.axis(-1) != 1
+        or len(softmax.node.outputs[0].uses()) > 1
+    ):
+        return
+    if facts(back.outputs[0]).shape == rows.shape() and rows.shape()[-1:] == softmax.shape()[-1:]:
+        whole = apply(softmax.node, "Softmax", rows.value(0), axis=-1)
+        replace(back, whole)
+        remove(softmax.node)
+        if not rows.node.outputs[0].uses():
+            remove(rows.node)
 
 
 def _private_producer(value: ir.Value, *op_types: str) -> Operation | None:

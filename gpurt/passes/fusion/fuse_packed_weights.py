@@ -15,7 +15,7 @@ _NIBBLES = {np.dtype(ml_dtypes.int4): 8, np.dtype(ml_dtypes.uint4): 0}  # What m
 
 def keep_weights_packed(graph: ir.Graph) -> None:
     for node in walk(graph):
-        if node.op_type == "MatMulNBits":
+        if node.op_type in ("MatMulNBits", "GatherBlockQuantized"):
             node.meta[STAYS_PACKED] = True
         elif node.op_type == "DequantizeLinear" and not node.domain and _is_in_blocks(operation := Operation(node)):
             (depth, _), block, shift = operation.shape(), operation.attribute("block_size"), _NIBBLES[operation.dtype()]

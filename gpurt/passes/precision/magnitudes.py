@@ -151,8 +151,8 @@ class Magnitudes:
         match op_type:
             case "Attention":
                 return replace(operands[2], is_learned=True, is_counted=False)
-            case "UnpackWeights":
-                return operands[1].times(1 << operation.attribute("bits") - 1)
+            case "UnpackWeights" | "PackedGather":
+                return operands[1 + (op_type == "PackedGather")].times(1 << operation.attribute("bits") - 1)
             case "ConstantOfShape":
                 return _of_constant(np.asarray(operation.attribute("value", np.float32(0))))
             case "OneHot":

@@ -1,6 +1,6 @@
 """Works out which sizes of the state grow, and which are those of the caller's inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -39,9 +39,13 @@ def tie_state(graph: ir.Graph, request: StateRequest) -> None:
     held, ports = held_inputs(graph), state_ports(graph)
     if request.later is None:
         slots = _survey(graph, held, ports)
+        kinds: dict[int, Hashable] = {
+            index: _growth(held[index], ports[index], slot) for index, slot in enumerate(slots) if slot.axis is not None
+        }
     else:
         slots = request.later.slots
-        for index in (index for store in request.later.stores for index in store.slots):
+        kinds = {index: store.length for store in request.later.stores for index in store.slots}
+        for index in kinds:
             port = ports[index]  # So that the first call appends as the others do, though to nothing.
             joined = apply(port.node, "Concat", held[index], port.value(0), axis=slots[index].axis)
             port.node.replace_input_with(0, joined)
@@ -50,10 +54,11 @@ def tie_state(graph: ir.Graph, request: StateRequest) -> None:
     if layout.has_first_branch:
         for value in [value for value in graph.inputs if not value.uses() and value not in held]:
             graph.inputs.remove(value)
-    lengths = {}
-    for value, slot in zip(held, slots, strict=True):
-        if slot.axis is not None and slot.spec.shape is not None:
-            lengths[_size(value, slot.axis)] = f"length of the cache ({slot.spec.shape[slot.axis]})"
+    # Caches that start empty and grow alike have one length, whatever their names.
+    serials = {kind: serial for serial, kind in enumerate(dict.fromkeys(kinds.values()), 1)}
+    lengths = {
+        _size(held[index], slots[index].axis or 0): f"cache length {serials[kind]}" for index, kind in kinds.items()
+    }
     names: dict[Dim, str] = lengths
     while True:
         _rename(graph, names)
@@ -63,6 +68,13 @@ def tie_state(graph: ir.Graph, request: StateRequest) -> None:
 
 def _size(value: ir.Value, axis: int) -> Dim:
     return (facts(value).shape or ())[axis]
+
+
+def _growth(past: ir.Value, port: Operation, slot: Slot) -> Hashable:
+    """What a call adds to its length. If that depends on the length itself, the name that the file gives it."""
+    old = _size(past, axis := slot.axis or 0)
+    added = port.shape()[axis] - old
+    return (slot.spec.shape or ())[axis] if symbols_in([added]) & symbols_in([old]) else added
 
 
 def _survey(graph: ir.Graph, held: list[ir.Value], ports: Mapping[int, Operation]) -> tuple[Slot, ...]:

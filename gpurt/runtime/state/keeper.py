@@ -121,7 +121,7 @@ class Keeper:
         found = sorted({evaluate(each, sizes) for each in formulas})
         if len(found) > 1:
             raise Error(
-                f"The model declares one length for its caches, but this call would give them {found}. "
+                f"Expected caches that grow alike, but this call would give them the lengths {found}. "
                 "Check the inputs, or load it without `state`."
             )
         if found[0] > self._capacity:
@@ -153,7 +153,7 @@ class Keeper:
             fixed = [size if isinstance(size, int) else object() for size in slot.spec.shape or ()]
             Signature([slot.spec], [fixed]).check_shapes([array.shape])
         for index, slot in enumerate(slots):
-            is_made = not arrays and self.layout.has_first_branch
+            is_made = not arrays and self.layout.has_first_branch and slot.is_fed
             if index not in arrays and index not in self.layout.carried_out and not is_made and slot.axis is None:
                 raise Error(f"No output feeds the state {slot.spec}, and `initial` lacks it. Give it there.")
         lengths: dict[int, tuple[int, str]] = {}

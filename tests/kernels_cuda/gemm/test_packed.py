@@ -11,7 +11,7 @@ from tests.cases.builder import Builder
 from tests.comparison import assert_matches, reference_session
 from tests.emulator import SMALL
 from tests.nvrtc import CAPABILITIES, assert_compiles
-from tests.passes.running import lowered
+from tests.passes.running import lowered, run_in_half
 from tests.passes.test_contrib import contrib, contrib_model
 from tests.planning import H100
 
@@ -80,9 +80,16 @@ def test_embeddings(dtype, width, axes, has_zeros):
     check(contrib_model(g, embedding(g, 40, width, dtype, has_zeros, axes)), g, "cpu", "fp32", 30)
 
 
-def test_embeddings_on_the_gpu(cuda):
+def test_embeddings_on_the_gpu(cuda, monkeypatch):
+    monkeypatch.setenv("GPURT_SEPARATE_BUFFERS", "1")
     g = Builder()
-    check(contrib_model(g, embedding(g, 40, 64, has_zeros=True)), g, cuda, "fp32", 30)
+    model = contrib_model(g, [embedding(g, 40, 64, has_zeros=True), embedding(g, 40, 43, ml_dtypes.int4)])
+    (segment,) = check(model, g, cuda, "fp32", 30, 0)._plan.segments
+    assert [launch.label for launch in segment.launches] == ["PackedGather"] * 2
+    assert_compiles([segment.launches[0].kernel], CAPABILITIES)
+    feeds = g.feeds({"m": 30})
+    expected = reference_session(model.SerializeToString()).run(None, feeds)
+    assert_matches(run_in_half(model, *feeds.values())[1], expected[1])  # The op's NumPy function.
 
 
 def test_weights_take_about_as_much_memory_as_in_the_file():
