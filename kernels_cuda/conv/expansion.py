@@ -76,7 +76,8 @@ class Expansion:
 
     @property
     def run(self) -> int:
-        return _RUN
+        """A long run's footprint would spill."""
+        return _RUN if footprint(self.window[1], _RUN) <= 9 else _RUN // 2
 
     @property
     def tiles(self) -> Dim:

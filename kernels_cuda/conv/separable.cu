@@ -141,7 +141,7 @@ template <class Config> struct Expander {
             for (int i = 0; i < mmas_m * 16; ++i) acc[i / 16][i / 4 % 4][i % 4] = channels.bias(i / 4 % 4 * 2 + i % 2);
             const unsigned char* rows =
                 input + lane / 16 * Layout::plane_bytes + (first_position(round) + lane % 16) * 16;
-#pragma unroll
+#pragma unroll(k_steps <= 6 ? k_steps : 2)  // Or the loads are all hoisted, and spill.
             for (int k_step = 0; k_step < k_steps; ++k_step) {
                 const FragmentsB b[2] = {{weights + Config::expand_at, k_step * 2},
                                          {weights + Config::expand_at, k_step * 2 + 1}};
