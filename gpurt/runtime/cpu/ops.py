@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from gpurt.runtime.cpu.slabs import Slabs
+
 if TYPE_CHECKING:
     from gpurt.runtime.cpu.recorder import Recorder
 
@@ -32,6 +34,7 @@ class Op:
     writes: list[int]
     is_constant: list[bool]  # For each input. One that is left out counts as constant.
     is_settled: list[bool]  # For each input: whether it is the same in every call of one size.
+    slabs: Slabs  # Its stretch's.
     is_beside_quantizers: bool = False  # Then a last bit can move a value by a whole step.
     is_read_as_float: bool = False  # Its result goes only to casts to float32.
     dying: list[int] = field(default_factory=list)  # The slots that no later op reads.

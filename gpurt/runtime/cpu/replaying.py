@@ -18,6 +18,7 @@ from gpurt.runtime.cpu.arena import Arena
 from gpurt.runtime.cpu.ops import Op
 from gpurt.runtime.cpu.program import Program, Runner
 from gpurt.runtime.cpu.recorder import Recorder
+from gpurt.runtime.cpu.slabs import Slabs
 from gpurt.runtime.interpreter import Interpreter
 from gpurt.support.errors import Error
 
@@ -55,6 +56,7 @@ class Replayer:
         self._settled_inputs = [slot for slot, value in enumerate(plan.inputs) if value in settled]
         slots: dict[ir.Value | None, int] = {value: slot for slot, value in enumerate(plan.inputs)}
         self._ops: list[Op] = []
+        slabs = Slabs()
         for step in plan.steps:
             assert isinstance(step, HostStep)
             reads = [slots.setdefault(value, len(slots)) for value in step.node.inputs]
@@ -62,7 +64,7 @@ class Replayer:
                 slots[step.node.outputs[0]] = reads[0]
             else:
                 writes = [slots.setdefault(value, len(slots)) for value in step.node.outputs]
-                self._ops.append(_op(step, reads, writes, settled))
+                self._ops.append(_op(step, reads, writes, settled, slabs))
         if any(op.op_type.endswith("QuantizeLinear") for op in self._ops):
             for op in self._ops:
                 op.is_beside_quantizers = True
@@ -143,7 +145,7 @@ def _is_made_dense(x: np.ndarray) -> bool:
     return x.flags.c_contiguous or x.nbytes <= _CHEAP_COPY_BYTES
 
 
-def _op(step: HostStep, reads: list[int], writes: list[int], settled: set[ir.Value]) -> Op:
+def _op(step: HostStep, reads: list[int], writes: list[int], settled: set[ir.Value], slabs: Slabs) -> Op:
     node = step.node
     with attempting("prepare the NumPy op"):
         function = step.bind({})
@@ -158,4 +160,5 @@ def _op(step: HostStep, reads: list[int], writes: list[int], settled: set[ir.Val
         writes,
         is_constant,
         [known or value in settled for known, value in zip(is_constant, node.inputs, strict=True)],
+        slabs,
     )

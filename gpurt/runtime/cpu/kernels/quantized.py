@@ -47,7 +47,8 @@ def matmul_integer(
     if b_zero is not None and b_zero.shape not in ((), (1,), b.shape[1:]):
         return False
     if not op.prepared:
-        centered = b.astype(FLOAT32) - (ZERO if b_zero is None else b_zero.astype(FLOAT32))
+        centered = op.slabs.keep(b)
+        centered -= ZERO if b_zero is None else b_zero.astype(FLOAT32)
         op.prepared["weights"] = centered, _exact_runs(centered)
     weights, runs = op.prepared["weights"]
     shape, stays_float = (*a.shape[:-1], b.shape[1]), op.is_read_as_float and len(runs) == 1
