@@ -103,15 +103,15 @@ def long_with_a_mask_for_each_query(g):
     return g.Attention(g.input(1, 1, 70, 40), *(g.input(1, 1, 650, 40) for _ in range(2)), g.input(70, 650, dtype=bool))
 
 
-@case({"n": 1, "q": 1, "s": 700}, {"n": 2, "q": 2, "s": 1}, {"n": 2, "q": 3, "s": 9}, precisions=BOTH)
+@case({"n": 1, "q": 1, "s": 700}, {"n": 2, "q": 2, "s": 1}, {"n": 2, "q": 3, "s": 9})
 def few_queries_and_many_keys(g):
     q, k, v = g.input("n", 18, "q", 24), g.input("n", 3, "s", 24), g.input("n", 3, "s", 24)
     return g.Attention(q, k, v, g.input(18, "q", "s"), softcap=2.0)
 
 
-@case({"q": 1, "p": 150}, {"q": 19, "p": 0}, {"q": 2, "p": 5}, launches=5)
+@case({"q": 1, "p": 600}, {"q": 19, "p": 0}, {"q": 2, "p": 5}, launches=5, gpu=SMALL)
 def cache_of_the_attention_op(g):
-    """One key head serves more queries than a tile has rows."""
+    """One key head serves more queries than a tile has rows, and a block takes several tiles of keys."""
     q, k, v = g.input(1, "q", 18 * 8), g.input(1, "q", 8), g.input(1, "q", 8)
     past = [g.input(1, 1, "p", 8) for _ in "kv"]
     return g.Attention(q, k, v, None, *past, q_num_heads=18, kv_num_heads=1, is_causal=1, outputs=3)

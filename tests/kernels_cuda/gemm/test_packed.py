@@ -51,11 +51,14 @@ def test_products(cuda, emulated, monkeypatch, precision, depth, columns, bits, 
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
-def test_blocks_of_dequantize_linear(cuda, dtype):
+def test_blocks_of_dequantize_linear(dtype):
     g = Builder()
     weight, zeros = (RANDOM.integers(0, 16, (rows, 5)).astype(dtype) for rows in (64, 2))
     widened = g.DequantizeLinear(weight, g.normal(2, 5), zeros, axis=0, block_size=32)
-    assert "PackedMatMul" in check(g.model(g.MatMul(g.input("m", 64), widened)), g, cuda, "fp32", 3).explain()
+    model, feeds = g.model(g.MatMul(g.input("m", 64), widened)), g.feeds({"m": 3})
+    assert "PackedMatMul" in [node.op_type for node in lowered(model, H100).graph]
+    (expected,) = reference_session(model.SerializeToString()).run(None, feeds)
+    assert_matches(run_in_half(model, *feeds.values())[0], expected, "fp16")
 
 
 def embedding(g, rows, width, dtype=np.uint8, has_zeros=False, axes=(0, 1)):
