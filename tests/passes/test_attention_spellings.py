@@ -100,11 +100,12 @@ def test_rotary_embedding_is_fused_only_if_its_angles_repeat(turned, repeats, fu
     g, half = Builder(), turned // 2
     head, angles = g.input("n", 2, "s", 8), g.input("n", 1, "s", half)
     angles = g.Concat(angles, angles if repeats else g.Neg(angles), axis=3)
-    x = g.Slice(head, [0], [turned], [3]) if turned < 8 else head
+    x = g.Slice(head, [0], [turned], [3])
     first, second = g.Split(x, axis=3, num_outputs=2, outputs=2)
     y = g.Add(g.Mul(g.Concat(g.Neg(second), first, axis=3), g.Sin(angles)), g.Mul(g.Cos(angles), x))
-    model = g.model(g.Concat(y, g.Slice(head, [turned], [8], [3]), axis=3) if turned < 8 else y)
-    assert sum(node.op_type == "RotaryEmbedding" for node in optimized(model)) == fused
+    model = g.model(g.Concat(y, g.Slice(head, [turned], [8], [3]), axis=3))
+    ops = {node.op_type for node in optimized(model)}
+    assert ("RotaryEmbedding" in ops, "Concat" not in ops) == (fused, fused)
     assert_agrees(model, *map(g.feeds, SIZES))
 
 

@@ -36,6 +36,8 @@ def _columns(value: ir.Value) -> tuple[ir.Value, Dim, Dim] | None:
         return None
     cuts = slice_cuts(cutting) if cutting.op_type == "Slice" else [split_cuts(cutting)[value.index() or 0]]
     cuts = [cut for cut in cuts if (cut.start, cut.size, cut.step) != (0, cutting.shape()[cut.axis], 1)]
+    if not cuts:  # Phi-3 slices the part that it turns, even where that is the whole head.
+        return cutting.value(0), 0, cutting.shape()[-1]
     is_range = len(cuts) == 1 and cuts[0].axis == cutting.rank() - 1 and cuts[0].step == 1
     return (cutting.value(0), cuts[0].start, cuts[0].size) if is_range else None
 
