@@ -31,16 +31,20 @@ _PARAMETERS = np.dtype(
     ],
     align=True,
 )
+Address = ctypes.c_void_p
 _PROGRAMMATIC_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # CUgraphEdgeData: from that port, and of that type.
 _LARGEST_GRID = 2**32 - 1  # The driver refuses it, where a number that wrapped round might pass.
 
 
 @functools.cache
-def _function(name: str, cuda_version: int, argument_count: int) -> Any:
-    """It keeps the GIL. These calls are short, and taking the GIL back from a busy thread takes milliseconds."""
+def _function(name: str, cuda_version: int, converted_arguments: int) -> Any:
+    """It keeps the GIL. These calls are short, and taking the GIL back from a busy thread takes milliseconds.
+
+    Further arguments must be `c_void_p` already, which is quicker.
+    """
     status, address, _ = driver.api.cuGetProcAddress(name.encode(), cuda_version, 0)
     check((status,), f"find {name}")
-    return ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * argument_count)(int(address))
+    return ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * converted_arguments)(int(address))
 
 
 def _check_all(statuses: Iterable[int], action: str) -> None:
@@ -58,7 +62,8 @@ class LaunchTable:
         *starts, words = accumulate((launch[-1] for launch in launches), initial=0)
         self._rows, self._words = np.zeros(len(launches), _PARAMETERS), np.zeros(words, np.int64)
         first, arguments = self._rows.ctypes.data, self._words.ctypes.data
-        self.addresses = range(first, first + self._rows.nbytes, _PARAMETERS.itemsize)
+        rows = range(first, first + self._rows.nbytes, _PARAMETERS.itemsize)
+        self.addresses = list(map(ctypes.c_void_p, rows))
         extra = _PARAMETERS.itemsize - _PARAMETERS["packed_arguments"].itemsize
         self._rows[:] = [
             (
@@ -66,22 +71,22 @@ class LaunchTable:
                 (BUFFER_POINTER, arguments + 8 * start, BUFFER_SIZE, SIZES_ADDRESS + 8 * count, END),
             )
             for (kernel, blocks, threads, shared_bytes, count), start, address in zip(
-                launches, starts, self.addresses, strict=True
+                launches, starts, rows, strict=True
             )
         ]
         self._grids = self._rows["grid"]
 
-    def fill(self, grids: np.ndarray, words: np.ndarray) -> None:
-        """For the first launches, as far as these reach."""
+    def fill(self, grids: np.ndarray, words: np.ndarray, picks: np.ndarray) -> None:
+        """For the first launches, as far as these reach. Their arguments are `words[picks]`."""
         self._grids[: len(grids)] = np.minimum(grids, _LARGEST_GRID)
-        self._words[: len(words)] = words
+        words.take(picks, out=self._words[: len(picks)], mode="wrap")  # The default mode copies once more.
 
 
 class UpdatableGraph:
     """A launch is given as its address in a `LaunchTable`. `executable` may outlive this object."""
 
     def __init__(
-        self, device: Device, launches: Sequence[int], after: Sequence[Sequence[int]], overlaps: Sequence[bool]
+        self, device: Device, launches: Sequence[Address], after: Sequence[Sequence[int]], overlaps: Sequence[bool]
     ) -> None:
         """Each node follows the earlier ones in `after`. One that `overlaps` is a dependent launch of its only one."""
         with driver.beside_captures():
@@ -89,17 +94,17 @@ class UpdatableGraph:
             release_with(self, device.activate(), driver.api.cuGraphDestroy, graph)
             self._nodes = _add_nodes(int(graph), launches, after, overlaps)
             self.executable = Graph(device.activate(), graph)
-        self._set = _function("cuGraphExecKernelNodeSetParams", 12000, 3)
+        self._set = _function("cuGraphExecKernelNodeSetParams", 12000, 0)
         self._handle = ctypes.c_void_p(int(self.executable.handle))
 
-    def update(self, launches: Sequence[int], positions: Sequence[int] | None = None) -> None:
+    def update(self, launches: Sequence[Address], positions: Sequence[int] | None = None) -> None:
         """One for each node, or for those at `positions`. Launches that are already queued keep the earlier ones."""
         nodes = self._nodes if positions is None else map(self._nodes.__getitem__, positions)
         _check_all(map(self._set, repeat(self._handle), nodes, launches), "update a graph")
 
 
 def _add_nodes(
-    graph: int, launches: Sequence[int], after: Sequence[Sequence[int]], overlaps: Sequence[bool]
+    graph: int, launches: Sequence[Address], after: Sequence[Sequence[int]], overlaps: Sequence[bool]
 ) -> list[ctypes.c_void_p]:
     add, nodes = _function("cuGraphAddKernelNode", 12000, 5), [ctypes.c_void_p() for _ in launches]
     for node, launch, earlier, is_early in zip(nodes, launches, after, overlaps, strict=True):

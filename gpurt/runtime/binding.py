@@ -70,8 +70,10 @@ class Binder:
         self._size_slots = [slot[buffer.nbytes] for buffer in self.arena_buffers]
         # A word is a number plus a base: its buffer's address, or the 0 that ends the list of bases.
         base: dict[Buffer, int] = {each: i for i, each in enumerate((*self.arena_buffers, *self.lasting_buffers))}
-        self._word_slots = np.array([slot[dim] for dim in dims[: len(words)]], np.intp)
-        self._word_bases = np.array([base[w.buffer] if isinstance(w, Tensor) else -1 for w in words], np.intp)
+        bases = [base[word.buffer] if isinstance(word, Tensor) else -1 for word in words]
+        pairs = np.array([[slot[dim] for dim in dims[: len(words)]], bases], np.intp)
+        (self._word_slots, self._word_bases), picks = np.unique(pairs, axis=1, return_inverse=True)
+        self.argument_slots, self._end_slots = np.split(picks.ravel(), [len(words) - len(ends)])
         self._ends = [([slot[size] for size in tensor.shape], tensor.dtype) for tensor in ends]
         self._engine_sizes = [[[slot[size] for size in each] for each in call.sizes] for call in segment.engine_calls]
         launch_slots = [[slot[size] for size in (*launch.grid, launch.when)] for launch in segment.launches]
@@ -103,21 +105,22 @@ class Binder:
     def bind(self, numbers: Sequence[int], addresses: np.ndarray) -> SegmentBinding:
         """`addresses` are those of `arena_buffers`, then of `lasting_buffers`, then 0."""
         values = as_words(numbers)
-        words, table = values[self._word_slots] + addresses[self._word_bases], values[self._launch_slots]
-        arguments, places = words[: len(words) - len(self._ends)], []
-        for address, (slots, dtype) in zip(words[len(arguments) :].tolist(), self._ends, strict=True):
+        words = values.take(self._word_slots) + addresses.take(self._word_bases)
+        table, places = values.take(self._launch_slots), []
+        for address, (slots, dtype) in zip(words.take(self._end_slots).tolist(), self._ends, strict=True):
             shape = tuple([numbers[slot] for slot in slots])
             places.append(Place(address, shape, dtype, math.prod(shape) * dtype.itemsize))
         split = len(self.segment.inputs)
         end = split + len(self.segment.outputs)
         parts = (words, (), places[:split], places[split:end], self._input_names, self._may_fault)
-        launches = {"arguments": arguments, "grids": table[:3].T, "runs": table.all(axis=0).tobytes()}
+        launches = {"distinct": words, "grids": table[:3].T, "runs": np.logical_and.reduce(table).tobytes()}
         if self._engine_sizes:
             return EngineBinding(*parts, **launches, engines=list(self._bind_engines(numbers, places[end:])))
         return SegmentBinding(*parts, **launches)
 
     def list_launches(self, binding: SegmentBinding, kernels: Mapping[KernelSource, Kernel]) -> None:
         """Gives a binding its `launches`, for a call that makes them one by one."""
+        binding.words = binding.distinct.take(self.argument_slots)
         launches, address = [], binding.words.ctypes.data
         for launch, (x, y, z), runs in zip(self.segment.launches, binding.grids.tolist(), binding.runs, strict=True):
             nbytes = len(launch.arguments) * WORD_BYTES

@@ -12,10 +12,10 @@ from gpurt.runtime.core.binding import Binding
 
 @dataclass(slots=True, kw_only=True)
 class SegmentBinding(Binding):
-    """`launches` is empty until a call needs them one by one."""
+    """`launches` is empty until a call needs them one by one, and until then `words` is `distinct`."""
 
-    arguments: np.ndarray  # These three are of all the segment's launches.
-    grids: np.ndarray
+    distinct: np.ndarray  # The launches share most of their arguments. `Binder.argument_slots` picks from these.
+    grids: np.ndarray  # These two are of all the segment's launches.
     runs: bytes
     slow_calls: int = 0
 

@@ -16,6 +16,7 @@ from gpurt.plan.symbols import Sizes
 from gpurt.plan.tensors import Lifetime
 from gpurt.runtime.binding import Binder
 from gpurt.runtime.bound import EngineBinding, SegmentBinding
+from gpurt.runtime.core.binding import as_words
 from gpurt.runtime.core.context import CoreContext
 from gpurt.runtime.core.memory import Arena
 from gpurt.runtime.loaded import LoadedPlan
@@ -47,7 +48,9 @@ class Context(CoreContext):
             for binder in loaded.binders.values()
         }
         self._last_use = device.new_event()
-        self._last_use.record(self.stream)
+        # These streams outlive the context, so the event can wait until a call comes on another one.
+        self._lasting_streams = (0, 1, self.stream)
+        self._unrecorded: int | None = self.stream
         self._separates_buffers = environment.separates_buffers()
         self._in_arena: list[weakref.ref[DeviceValue]] = []
         self._recorders = loaded.recorders if self._replays else {}
@@ -60,12 +63,17 @@ class Context(CoreContext):
     def begin(self, stream: int | None) -> None:
         """Starts a call on the caller's stream, or else on the context's own, after the previous call's work."""
         self.stream = self._own_stream.handle if stream is None else stream
-        self._last_use.make_wait(self.stream)
+        if self.stream != self._unrecorded:
+            if self._unrecorded is not None:
+                self._last_use.record(self._unrecorded)
+            self._last_use.make_wait(self.stream)
 
     def end(self) -> None:
         """Must follow each `begin`. It waits only if a kernel may have met bad data."""
         self._in_arena.clear()
-        self._last_use.record(self.stream)
+        self._unrecorded = self.stream if self.stream in self._lasting_streams else None
+        if self._unrecorded is None:
+            self._last_use.record(self.stream)
         if self._may_have_faulted:
             self.wait()
 
@@ -96,19 +104,21 @@ class Context(CoreContext):
     def replay(self, replay: Replay, inputs: Sequence[Any], *, in_place: bool) -> list[Any] | None:
         """A whole call, from dense CuPy arrays of the right types to new ones. None if it needs the interpreter."""
         binder, arrays, copy, stream = replay.binder, self._device.arrays, self._device.copy, self.stream
-        addresses = [arrays.address(inputs[position]) for position in replay.inputs]
-        fixed = tuple([0 if each % ALIGNMENT else each for each in addresses]) if in_place else (0,) * len(addresses)
+        fixed = replay.all_copied
+        if in_place:
+            addresses = [arrays.address(inputs[position]) for position in replay.inputs]
+            fixed = tuple([0 if each % ALIGNMENT else each for each in addresses])
         key = (binder, fixed, *[inputs[position].shape[axis] for position, axis in replay.sizes])
         try:
-            binding = self.find(key, lambda: self._bind(binder, replay.all_sizes(inputs), fixed))
+            binding = self.find(key, partial(self._bind_replay, replay, inputs, fixed))
         except UnplannedSizeError:
             return None
         assert isinstance(binding, SegmentBinding)
-        for place, position, address, stays in zip(binding.inputs, replay.inputs, addresses, fixed, strict=True):
-            if inputs[position].shape != place.shape:
+        for index, place in enumerate(binding.inputs):
+            if (array := inputs[replay.inputs[index]]).shape != place.shape:
                 return None
-            if not stays:
-                copy(place.address, address, place.nbytes, stream)
+            if not fixed[index]:
+                copy(place.address, arrays.address(array), place.nbytes, stream)
         self._may_have_faulted = binding.may_fault
         self._launch(binder, binding)
         outputs = []
@@ -129,6 +139,9 @@ class Context(CoreContext):
         for pinned, value in zip(staged, values, strict=True):
             value.arrived(pinned.copy())
 
+    def _bind_replay(self, replay: Replay, inputs: Sequence[Any], fixed: Sequence[int]) -> SegmentBinding:
+        return self._bind(replay.binder, replay.all_sizes(inputs), fixed)
+
     def _bind(self, binder: Binder, sizes: Sizes, fixed: Sequence[int]) -> SegmentBinding:
         numbers, addresses, count = binder.numbers(sizes), self._addresses[binder], len(binder.arena_buffers)
         if self._separates_buffers:
@@ -136,8 +149,7 @@ class Context(CoreContext):
         else:
             offsets, total = binder.offsets(numbers)
             start = self.arena.reserve(total)
-            addresses[:count] = offsets
-            addresses[:count] += start
+            np.add(as_words(offsets), start, out=addresses[:count])
         for tensor, address in zip(binder.segment.inputs.values(), fixed, strict=True):
             if address:
                 addresses[binder.arena_buffers.index(tensor.buffer)] = address

@@ -9,7 +9,7 @@ from itertools import compress
 import numpy as np
 
 from gpurt.device import Device, Kernel
-from gpurt.device.graphs import LaunchTable, UpdatableGraph
+from gpurt.device.graphs import Address, LaunchTable, UpdatableGraph
 from gpurt.device.source import KernelSource
 from gpurt.plan.outlines import Outline, connect
 from gpurt.runtime.binding import Binder
@@ -18,6 +18,7 @@ from gpurt.runtime.bound import SegmentBinding
 # Calls at one size that had to update a graph or run idle nodes, after which that size gets a graph of its own.
 CALLS_FOR_OWN_GRAPH = 3
 _IDLE_THREADS = 32
+_MOST_CHOICES = 256
 
 builder = ThreadPoolExecutor(1, "gpurt graphs")  # Its thread starts at the first job.
 
@@ -52,7 +53,7 @@ class Recorder:
         running, table = list(compress(range(len(binding.runs)), binding.runs)), self.new_table()
         with self.device.activate():
             graph = self.record(connect([(index,) for index in running], self.binder.schedule), table)
-            table.fill(binding.grids, binding.arguments)
+            table.fill(binding.grids, binding.distinct, self.binder.argument_slots)
             graph.update([table.addresses[index] for index in running])
         binding.graph = graph.executable
 
@@ -68,11 +69,12 @@ class _Recording:
     def __init__(self, recorder: Recorder, outline: Outline, table: LaunchTable) -> None:
         self._table, self.graph = table, recorder.record(outline, table)
         launches, idle_kernels = recorder.binder.segment.launches, list(recorder.binder.idle_kernels)
-        self._addresses, self._node_of = np.array(table.addresses), np.full(len(launches), -1)
+        self._picks, self._node_of = recorder.binder.argument_slots, np.full(len(launches), -1)
         for position, node in enumerate(outline.nodes):
             self._node_of[list(node)] = position
         clusters = [launches[node[0]].kernel.cluster_blocks for node in outline.nodes]
-        self._idle = self._addresses[[len(launches) + idle_kernels.index(each) for each in clusters]]
+        self._idle = [table.addresses[len(launches) + idle_kernels.index(each)] for each in clusters]
+        self._choices: dict[bytes, list[Address]] = {}  # Each node's launch, by a binding's `runs`.
         self.lacks = int.from_bytes((self._node_of < 0).tobytes())  # A byte for each launch, as in a binding's `runs`.
         self.binding: SegmentBinding | None = None  # The one that its nodes hold.
         self.has_idle_nodes = False
@@ -81,17 +83,25 @@ class _Recording:
 
     def update(self, binding: SegmentBinding) -> None:
         last, self.binding = self.binding, None  # It may fail half way.
-        (running,), launches = np.frombuffer(binding.runs, bool).nonzero(), self._idle.copy()
-        launches[self._node_of[running]] = self._addresses[running]
-        self._table.fill(binding.grids, binding.arguments)
+        launches = self._choices.get(binding.runs) or self._choose(binding.runs)
+        self._table.fill(binding.grids, binding.distinct, self._picks)
         if self._launch_of_word is None or last is None or last.runs != binding.runs:
-            self.graph.update(launches.tolist())
+            self.graph.update(launches)
         else:
             differs = (last.grids != binding.grids).any(axis=1)
-            differs[self._launch_of_word[last.arguments != binding.arguments]] = True
-            nodes = self._node_of[running[differs[running]]]
-            self.graph.update(launches[nodes].tolist(), nodes.tolist())
-        self.binding, self.has_idle_nodes = binding, len(running) < len(launches)
+            differs[self._launch_of_word[(last.distinct != binding.distinct).take(self._picks)]] = True
+            nodes = self._node_of[differs & np.frombuffer(binding.runs, bool)].tolist()
+            self.graph.update([launches[node] for node in nodes], nodes)
+        self.binding, self.has_idle_nodes = binding, binding.runs.count(1) < len(launches)
+
+    def _choose(self, runs: bytes) -> list[Address]:
+        if len(self._choices) >= _MOST_CHOICES:
+            self._choices.clear()
+        launches = self._idle.copy()
+        for node, address in compress(zip(self._node_of.tolist(), self._table.addresses, strict=False), runs):
+            launches[node] = address
+        self._choices[runs] = launches
+        return launches
 
 
 class Recordings:

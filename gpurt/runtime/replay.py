@@ -20,6 +20,7 @@ class Replay:
     outputs: Sequence[int]  # For each of the call's, the segment's.
     sizes: Sequence[tuple[int, int]]  # For each of the binder's symbols, an input of the call and its axis.
     axes: Mapping[Symbol, tuple[int, int]]  # The same for all the plan's.
+    all_copied: tuple[int, ...]  # A 0 for each of the segment's inputs, in place of an address where it stays.
 
     def all_sizes(self, inputs: Sequence[Any]) -> Sizes:
         return {symbol: inputs[position].shape[axis] for symbol, (position, axis) in self.axes.items()}
@@ -40,4 +41,5 @@ def find_replay(plan: Plan, binders: Mapping[Segment, Binder]) -> Replay | None:
         [made[value] for value in plan.outputs],
         [axes[symbol] for symbol in binder.symbols],
         axes,
+        (0,) * len(segment.inputs),
     )

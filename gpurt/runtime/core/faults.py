@@ -18,11 +18,12 @@ class FaultFlags:
             pinned = device.allocate_pinned(4 * len(messages))
             self._flags = pinned.bytes.view(np.int32)
             self._flags[:] = 0
+            self._clear = self._flags.tobytes()
             self.addresses = list(range(pinned.address, pinned.address + pinned.nbytes, 4))
 
     def check(self) -> None:
         """Only after kernels that have flags have finished."""
-        if self._flags.any():
+        if self._flags.tobytes() != self._clear:  # Far quicker than `any`.
             message = self._messages[int(self._flags.argmax())]
             self._flags[:] = 0
             raise Error(f"{message}. Check the values of the inputs.")
