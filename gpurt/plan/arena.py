@@ -13,7 +13,7 @@ from gpurt.plan.steps import Segment
 from gpurt.plan.tensors import Buffer, Lifetime
 
 _MOST_LIVE = 128  # Fitting takes time in the square of how many are alive together.
-_SMALL_INPUT_BYTES = 64 << 10
+_SMALL_BYTES = 64 << 10
 
 
 def lifetimes(segment: Segment) -> dict[Buffer, range]:
@@ -37,7 +37,8 @@ class Placement:
         side_by_side: Iterable[tuple[Sequence[Buffer], Sequence[Buffer]]] = (),
     ) -> None:
         spans = lifetimes(segment)
-        apart = list(dict.fromkeys([*_small_inputs(segment, typical), *_crowded_out(spans)]))
+        small = [*_small_inputs(segment, typical), *_small_outputs(segment, typical)]
+        apart = list(dict.fromkeys([*small, *_crowded_out(spans)]))
         for buffer in apart:
             del spans[buffer]
         sizes = {buffer: aligned(max(evaluate(buffer.nbytes, typical), 1)) for buffer in spans}
@@ -96,8 +97,15 @@ def compile_offsets(below: Sequence[Sequence[int]]) -> Callable[[Sequence[int]],
 def _small_inputs(segment: Segment, typical: Mapping[Symbol, int]) -> list[Buffer]:
     """If there are several, they lie side by side, so that one copy brings them all."""
     buffers = [tensor.buffer for tensor in segment.inputs.values()]
-    is_small = sum(evaluate(buffer.nbytes, typical) for buffer in buffers) <= _SMALL_INPUT_BYTES
+    is_small = sum(evaluate(buffer.nbytes, typical) for buffer in buffers) <= _SMALL_BYTES
     return buffers if len(buffers) > 1 and is_small else []
+
+
+def _small_outputs(segment: Segment, typical: Mapping[Symbol, int]) -> list[Buffer]:
+    """The same for a detector's, which come with their counts."""
+    buffers = [tensor.buffer for tensor in segment.outputs.values() if tensor.buffer.lifetime is Lifetime.CALL]
+    small = [buffer for buffer in buffers if evaluate(buffer.nbytes, typical) <= _SMALL_BYTES]
+    return small if len(small) > 2 else []
 
 
 def _crowded_out(spans: Mapping[Buffer, range]) -> list[Buffer]:

@@ -24,11 +24,12 @@ from gpurt.runtime.observer import Observer
 from gpurt.runtime.recordings import Recordings
 from gpurt.runtime.replay import Replay
 from gpurt.runtime.staging import Staging
-from gpurt.runtime.values import BlockPool, DeviceValue
+from gpurt.runtime.values import BlockPool, DeviceValue, join_neighbours
 from gpurt.support import environment
 from gpurt.support.errors import Error
 
 _SMALL_BYTES = 256 << 10
+_WIDEST_GAP = 4 << 10  # Between results that one copy brings.
 _DEFAULT_STREAMS = (0, 1, 2)  # The null stream, and CUDA's handles for the legacy and the per-thread one.
 
 
@@ -132,12 +133,14 @@ class Context(CoreContext):
         """Brings the last segment's to the host with one wait. A few bytes of padding cost less than another."""
         alive = (reference() for reference in self._in_arena)
         values = [value for value in alive if value is not None and value.nbytes <= _SMALL_BYTES]
-        staged = self.downloads.arrays_like(values)
-        for pinned, value in zip(staged, values, strict=True):
-            self._device.download(pinned.ctypes.data, value.address, value.nbytes, self.stream)
+        spans = join_neighbours(values, 0 if self._separates_buffers else _WIDEST_GAP)
+        staged = self.downloads.arrays_like([span for span, _ in spans])
+        for pinned, (span, _) in zip(staged, spans, strict=True):
+            self._device.download(pinned.ctypes.data, span.address, span.nbytes, self.stream)
         self.wait()
-        for pinned, value in zip(staged, values, strict=True):
-            value.arrived(pinned.copy())
+        for pinned, (span, members) in zip(staged, spans, strict=True):
+            for value in members:
+                value.arrived(np.ndarray(value.shape, value.dtype, pinned, value.address - span.address).copy())
 
     def _bind_replay(self, replay: Replay, inputs: Sequence[Any], fixed: Sequence[int]) -> SegmentBinding:
         return self._bind(replay.binder, replay.all_sizes(inputs), fixed)

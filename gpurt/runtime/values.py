@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,19 @@ class DeviceValue(Place):
         self.shape, self.nbytes = shape, math.prod(shape) * self.dtype.itemsize
         if self._host is not None:
             self._host = self._host[: math.prod(shape)].reshape(shape)
+
+
+def join_neighbours(values: Iterable[DeviceValue], gap: int) -> list[tuple[Place, list[DeviceValue]]]:
+    """Spans of bytes, each with the values in it. Neighbours are under `gap` bytes apart."""
+    spans: list[tuple[Place, list[DeviceValue]]] = []
+    for value in sorted(values, key=lambda each: each.address):
+        if not spans or value.address >= spans[-1][0].address + spans[-1][0].nbytes + gap:
+            spans.append((Place(value.address, (0,), np.dtype(np.uint8), 0), []))
+        span, members = spans[-1]
+        span.nbytes = max(span.nbytes, value.address + value.nbytes - span.address)
+        span.shape = (span.nbytes,)
+        members.append(value)
+    return spans
 
 
 class BlockPool:

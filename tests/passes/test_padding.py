@@ -50,10 +50,14 @@ def test_a_detector_is_one_segment_with_one_wait(emulator, cuda, cupy, tmp_path)
     assert [type(step) for step in model._plan.steps] == [Segment, TrimStep]
     model.run(g.feeds({"h": 41, "w": 41}))
     counts = set()
+
+    def costs():
+        return np.array([emulator.synchronizations, emulator.graph_replays, emulator.launches, emulator.copies])
+
     for side, scale in ((41, 1), (7, 1), (9, 0), (18, 1), (7, 1)):
         feeds = {name: x * scale for name, x in g.feeds({"h": side, "w": side}).items()}
-        waits, outputs = emulator.synchronizations, model.run(feeds)
-        assert emulator.synchronizations == waits + 1
+        before, outputs = costs(), model.run(feeds)
+        assert list(costs() - before) == [1, 1, 0, 2]
         assert_all_match(outputs, expected := reference.run(None, feeds))
         counts.add(len(expected[0]))
     assert {0, 15} < counts
