@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gpurt.runtime.cpu.cores import Mover, current_core
+
 Call: TypeAlias = tuple[Callable[..., object], tuple[Any, ...]]
 Lane: TypeAlias = list[Call]  # Calls that one thread makes in order.
 _Outcomes: TypeAlias = "queue.SimpleQueue[Exception | None]"
@@ -31,7 +33,7 @@ class _Helpers:
         self.forget()
 
     def forget(self) -> None:
-        self._offers: queue.SimpleQueue[tuple[Iterator[Lane], _Outcomes]] = queue.SimpleQueue()
+        self._offers: queue.SimpleQueue[tuple[int, Iterator[Lane], _Outcomes]] = queue.SimpleQueue()
         self._count, self._lock = 0, threading.Lock()
 
     def run(self, lanes: Sequence[Lane]) -> None:
@@ -41,7 +43,7 @@ class _Helpers:
         remaining = iter(lanes)
         outcomes: _Outcomes = queue.SimpleQueue()
         for _ in lanes[1:]:
-            self._offers.put((remaining, outcomes))
+            self._offers.put((current_core(), remaining, outcomes))
         _work(remaining, outcomes)
         for error in [outcomes.get() for _ in lanes]:
             if error is not None:
@@ -55,8 +57,12 @@ class _Helpers:
 
     def _serve(self) -> None:
         np.seterr(all="ignore")
+        mover = Mover()
         while True:
-            _work(*self._offers.get())
+            core, lanes, outcomes = self._offers.get()
+            mover.leave(core)
+            _work(lanes, outcomes)
+            del lanes, outcomes  # Or a model's buffers would outlive it.
 
 
 HELPERS = _Helpers()
