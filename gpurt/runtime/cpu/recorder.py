@@ -15,7 +15,8 @@ from gpurt.runtime.stopping import stop_if_asked
 
 # In nanoseconds of one core. Waking a helper takes tens of microseconds, and ends BLAS's own threading for the call.
 _LEAST_FIRST_SHARED = 1_000_000
-_LEAST_LANE = 120_000
+_LEAST_LANE = 35_000
+_LEAST_FOR_BLAS_THREADS = 1 << 14  # Elements of an input.
 _CALLS_PER_STAGE = 32  # A call can be stopped between stages.
 _BYTES_PER_CALL = 400
 _USE_BLAS = frozenset(("Attention", "Conv", "ConvInteger", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger"))
@@ -86,7 +87,7 @@ class Recorder:
         if kernel is not None and inputs[0].size and kernel(self, *inputs):
             return
         self._flush()
-        needs_blas_threads = self.op.op_type in _USE_BLAS
+        needs_blas_threads = self.op.op_type in _USE_BLAS and inputs[0].size >= _LEAST_FOR_BLAS_THREADS
         if needs_blas_threads:
             self._runner.close()
         results = self.op.function(*inputs)
@@ -154,10 +155,18 @@ class Recorder:
             return 1
         return max(1, min(self._threads, most, int(nanoseconds // _LEAST_LANE)))
 
-    def share(self, lanes: list[Lane], *, needs_blas_threads: bool = False) -> None:
+    def count_gemm_lanes(self, nanoseconds: float, most: int, *, suits_blas: bool) -> int:
+        """BLAS's threads spin long after their last work, and would slow the helpers. So a call uses only one kind."""
+        if self._threads == 1 or (suits_blas and not self._runner.has_helpers):
+            return 1
+        if not self._runner.has_helpers:
+            self.share([[], []])  # From this stage on, in a replay too, BLAS has one thread.
+        return self.count_lanes(nanoseconds, most)
+
+    def share(self, lanes: list[Lane]) -> None:
         """Makes calls in lanes that are independent of each other."""
         self._flush()
-        stage = Stage(lanes, needs_blas_threads)
+        stage = Stage(lanes)
         self._runner.run(stage)
         self._note(stage)
 

@@ -58,7 +58,8 @@ def _pointwise(recorder: Recorder, x: np.ndarray, weights: np.ndarray, out: np.n
     elif batch == 1 and pixels < 2 * LEAST_COLUMNS:
         multiply(recorder, weights, x[0], out[0])
     else:
-        count = recorder.count_lanes(batch * pixels * weights.size * MULTIPLY_COST, batch * pixels // 64)
+        cost = weights.size * MULTIPLY_COST + sum(weights.shape) * PASS_COST
+        count = recorder.count_lanes(batch * pixels * cost, batch * pixels // 64)
         pieces = tiles((batch, pixels), max(BAND_ELEMENTS // filters, 2 * LEAST_COLUMNS), count)
         pieces = [(at[0], slice(None), *at[1:]) for at in pieces]
         recorder.share([[(np.matmul, (weights, x[at], out[at])) for at in share] for share in dealt(pieces, count)])

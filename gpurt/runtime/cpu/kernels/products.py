@@ -11,7 +11,7 @@ from gpurt.runtime.cpu.recorder import Recorder
 
 MULTIPLY_COST = 0.025  # Rough nanoseconds for one multiplication and addition in a GEMM.
 _FEW_ROWS = 48  # Such a product mostly reads its weights. BLAS's own threads, which spin, share that better than ours.
-_MANY_WEIGHTS = 1 << 20
+_ROWS_PER_READ = 8  # Reading the weights takes as long as multiplying this many rows.
 
 
 def for_blas(recorder: Recorder, x: np.ndarray) -> np.ndarray:
@@ -23,9 +23,10 @@ def for_blas(recorder: Recorder, x: np.ndarray) -> np.ndarray:
 def multiply(recorder: Recorder, a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     """For two matrices. Each lane packs the whole of one of them, so the larger is the one that is cut."""
     rows, columns = out.shape
-    count = 1 if rows < _FEW_ROWS else recorder.count_lanes(out.size * len(b) * MULTIPLY_COST, max(out.shape) // 16)
+    nanoseconds = max(rows, _ROWS_PER_READ) * b.size * MULTIPLY_COST
+    count = recorder.count_gemm_lanes(nanoseconds, max(out.shape) // 16, suits_blas=rows < _FEW_ROWS)
     if count == 1:
-        recorder.share([[(np.matmul, (a, b, out))]], needs_blas_threads=b.size >= _MANY_WEIGHTS)
+        recorder.call(np.matmul, a, b, out)
     elif rows >= columns:
         recorder.share([[(np.matmul, (a[part], b, out[part]))] for part in even_slices(rows, count)])
     else:
@@ -43,9 +44,13 @@ def matmul(recorder: Recorder, a: np.ndarray, b: np.ndarray) -> bool:
         return True
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a, b, out = for_blas(recorder, a), for_blas(recorder, b), recorder.output((*batch, a.shape[-2], b.shape[-1]))
-    count = recorder.count_lanes(out.size * a.shape[-1] * MULTIPLY_COST, math.prod(batch))
+    if math.prod(batch) == 1:
+        multiply(recorder, *(each.reshape(each.shape[-2:]) for each in (a, b, out)))
+        return True
+    nanoseconds = out.size * a.shape[-1] * MULTIPLY_COST
+    count = recorder.count_gemm_lanes(nanoseconds, math.prod(batch), suits_blas=a.shape[-2] < _FEW_ROWS)
     if count == 1:
-        recorder.share([[(np.matmul, (a, b, out))]], needs_blas_threads=out.size * a.shape[-1] >= 64 * _MANY_WEIGHTS)
+        recorder.call(np.matmul, a, b, out)
         return True
     a, b = (np.broadcast_to(each, batch + each.shape[-2:]) for each in (a, b))
     shares = dealt(tiles(batch, math.prod(batch), count), count)
