@@ -40,6 +40,7 @@ _FOREIGN = (
     (rb"\s*<?\s*ir_version\s*:", "an ONNX model as text", "Read it with onnx.load, and save it as a .onnx file."),
     (rb"GGUF|\x89HDF|.{4}(TFL3|ORTM)", "another runtime's model (GGUF, Keras, LiteRT or ORT format)", _EXPORT),
 )
+_SIGNS = [(re.compile(pattern, re.DOTALL), what, remedy) for pattern, what, remedy in _FOREIGN]
 
 
 class Format(enum.Enum):
@@ -141,4 +142,4 @@ def reject_foreign(content: memoryview, label: str, expected: str) -> None:
 
 
 def _foreign(head: bytes) -> tuple[str, str] | None:
-    return next(((what, remedy) for pattern, what, remedy in _FOREIGN if re.match(pattern, head, re.DOTALL)), None)
+    return next(((what, remedy) for sign, what, remedy in _SIGNS if sign.match(head)), None)

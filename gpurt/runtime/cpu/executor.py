@@ -18,7 +18,7 @@ class CpuExecutor:
         available = count_blas_threads()
         self._plan, self._limit = plan, threads if threads is not None and threads < available else None
         self._idle: list[Workspace] = []
-        self._interpreter = Interpreter(with_stretches(plan, partial(Replayer, self._idle, self._limit or available)))
+        self._threads = self._limit or available
 
     def run(self, inputs: Sequence[Any], *, on_device: bool = False, in_place: bool = False) -> list[Any]:
         interpreter = self._step_by_step if self._interpreter.is_observed() else self._interpreter
@@ -36,6 +36,10 @@ class CpuExecutor:
 
     def describe(self) -> Iterable[str]:
         return describe_steps(self._plan)
+
+    @cached_property
+    def _interpreter(self) -> Interpreter:
+        return Interpreter(with_stretches(self._plan, partial(Replayer, self._idle, self._threads)))
 
     @cached_property
     def _step_by_step(self) -> Interpreter:
