@@ -8,7 +8,7 @@ import ctypes
 import functools
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, repeat
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -31,7 +31,8 @@ _PARAMETERS = np.dtype(
     ],
     align=True,
 )
-Address = ctypes.c_void_p
+Address: TypeAlias = object  # As `_address` gives it.
+_address = ctypes.c_void_p.from_param
 _PROGRAMMATIC_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # CUgraphEdgeData: from that port, and of that type.
 _LARGEST_GRID = 2**32 - 1  # The driver refuses it, where a number that wrapped round might pass.
 
@@ -40,7 +41,7 @@ _LARGEST_GRID = 2**32 - 1  # The driver refuses it, where a number that wrapped 
 def _function(name: str, cuda_version: int, converted_arguments: int) -> Any:
     """It keeps the GIL. These calls are short, and taking the GIL back from a busy thread takes milliseconds.
 
-    Further arguments must be `c_void_p` already, which is quicker.
+    Further arguments must be an `Address` already, which is quicker.
     """
     status, address, _ = driver.api.cuGetProcAddress(name.encode(), cuda_version, 0)
     check((status,), f"find {name}")
@@ -63,7 +64,7 @@ class LaunchTable:
         self._rows, self._words = np.zeros(len(launches), _PARAMETERS), np.zeros(words, np.int64)
         first, arguments = self._rows.ctypes.data, self._words.ctypes.data
         rows = range(first, first + self._rows.nbytes, _PARAMETERS.itemsize)
-        self.addresses = list(map(ctypes.c_void_p, rows))
+        self.addresses: list[Address] = list(map(_address, rows))
         extra = _PARAMETERS.itemsize - _PARAMETERS["packed_arguments"].itemsize
         self._rows[:] = [
             (
@@ -92,10 +93,10 @@ class UpdatableGraph:
         with driver.beside_captures():
             graph = check(driver.api.cuGraphCreate(0), "create a graph")
             release_with(self, device.activate(), driver.api.cuGraphDestroy, graph)
-            self._nodes = _add_nodes(int(graph), launches, after, overlaps)
+            self._nodes = [_address(node.value) for node in _add_nodes(int(graph), launches, after, overlaps)]
             self.executable = Graph(device.activate(), graph)
         self._set = _function("cuGraphExecKernelNodeSetParams", 12000, 0)
-        self._handle = ctypes.c_void_p(int(self.executable.handle))
+        self._handle = _address(int(self.executable.handle))
 
     def update(self, launches: Sequence[Address], positions: Sequence[int] | None = None) -> None:
         """One for each node, or for those at `positions`. Launches that are already queued keep the earlier ones."""

@@ -85,9 +85,8 @@ class Binder:
     def numbers(self, sizes: Sizes) -> list[int]:
         """Raises if the model cannot run at these sizes."""
         numbers = self._unchecked_numbers(sizes)
-        for slot, requirement in self.checks.items():
-            if not numbers[slot]:
-                raise unmet(requirement, sizes)
+        if not all(map(numbers.__getitem__, self.checks)):
+            raise unmet(next(each for slot, each in self.checks.items() if not numbers[slot]), sizes)
         return numbers
 
     def _unchecked_numbers(self, sizes: Sizes) -> list[int]:

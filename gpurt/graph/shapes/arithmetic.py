@@ -1,10 +1,13 @@
 """Compiles symbolic sizes to one straight-line Python function, so that a new size costs only arithmetic."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
 
 from gpurt.graph.dims import Atom, Dim, Expression, Symbol
 from gpurt.graph.shapes.numbers import scaled
 
+_Named: TypeAlias = Atom | Expression | tuple[Atom, ...]
 _TEMPLATES = {
     "floor_div": "{0} // {1} if {1} else 0",
     "min": "{0} if {0} < {1} else {1}",
@@ -20,8 +23,8 @@ class Arithmetic:
     """Appends to `lines` what each size needs, once."""
 
     def __init__(self, symbols: Mapping[Symbol, str], lines: list[str]) -> None:
-        self._names: dict[Atom | Expression, str] = dict(symbols.items())
-        self._lines, self._first = lines, len(symbols)
+        self._names: dict[_Named, str] = dict(symbols.items())
+        self._lines, self._serials = lines, itertools.count()
 
     def __call__(self, dim: Dim) -> str:
         """A number, or the name of a variable."""
@@ -30,12 +33,23 @@ class Arithmetic:
         if dim.atom is not None:
             return self._atom(dim.atom)
         if dim not in self._names:
-            terms = [
-                " * ".join([f"{coefficient:d}"] * (coefficient != 1 or not atoms) + list(map(self._atom, atoms)))
-                for atoms, coefficient in dim.terms.items()
-            ]
-            self._assign(dim, " + ".join(terms).replace("+ -", "- "))
+            terms = [self._term(coefficient, tuple(atoms)) for atoms, coefficient in dim.terms.items()]
+            code = (
+                " + ".join(sorted(terms, key=lambda term: term[0] == "-")).replace("+ -", "- ").replace("- 1 * ", "- ")
+            )
+            if code.isidentifier():
+                self._names[dim] = code
+            else:
+                self._assign(dim, code)
         return self._names[dim]
+
+    def _term(self, coefficient: int, atoms: tuple[Atom, ...]) -> str:
+        if not atoms:
+            return f"{coefficient:d}"
+        if len(atoms) > 1 and atoms not in self._names:  # Many sizes are multiples of one product.
+            self._assign(atoms, " * ".join(map(self._atom, atoms)))
+        product = self._names[atoms] if len(atoms) > 1 else self._atom(atoms[0])
+        return product if coefficient == 1 else f"{coefficient:d} * {product}"
 
     def _atom(self, atom: Atom) -> str:
         if atom not in self._names:
@@ -46,8 +60,8 @@ class Arithmetic:
                 self._assign(atom, _TEMPLATES[atom.kind].format(*arguments))
         return self._names[atom]
 
-    def _assign(self, key: Atom | Expression, code: str) -> None:
-        self._names[key] = f"n{len(self._names) - self._first}"
+    def _assign(self, key: _Named, code: str) -> None:
+        self._names[key] = f"n{next(self._serials)}"
         self._lines.append(f"{self._names[key]} = {code}")
 
 
