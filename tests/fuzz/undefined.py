@@ -18,6 +18,15 @@ def why_undefined(node, values):
     return _left_open(*details) or _misread(*details)
 
 
+def why_kernels_differ(node, values):
+    """gpurt's own departures on a GPU, which docs/reference/onnx.md lists."""
+    groups = next((each.i for each in node.attribute if each.name == "group"), 1)
+    has_zero_weights = node.op_type == "ConvTranspose" or (node.op_type == "Conv" and groups > 1)
+    if has_zero_weights and not _is_finite([values.get(node.input[0], 0)]):
+        return "ours: a convolution's filler weights spread what is not finite"
+    return None
+
+
 def _is_finite(arrays):
     return all(np.isfinite(each).all() for each in arrays)
 
@@ -95,8 +104,8 @@ def _misread(op_type, attributes, x, floats, result):
 
 
 def _has_neighbours(x):
-    values = np.unique(x[np.isfinite(x)])
-    return bool((np.diff(values) <= np.spacing(np.abs(values[1:]))).any())
+    values = np.unique(x[np.isfinite(x)]).astype(np.float64) / 2
+    return bool((np.diff(values) <= np.finfo(x.dtype).eps * np.abs(values[1:])).any())
 
 
 def _is_saturated(x, result):
