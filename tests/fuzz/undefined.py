@@ -70,6 +70,10 @@ def _left_open(op_type, attributes, x, floats, result):
             return "open: whether two results round to one number"
         case "Range" if floats and len(result) != np.ceil((floats[1] - floats[0]) / floats[2]).clip(0):
             return "open: the precision in which a range is counted"
+        case "Celu" if attributes.get("alpha") == 0:
+            return "open: a division by an alpha of 0"
+        case "Conv" | "ConvTranspose" if not _is_finite(floats[1:2]):
+            return "open: whether a weight that is not finite counts over the padding"
         case "TopK" if attributes.get("sorted") == 0:
             return "open: the order of an unsorted TopK"
     return None
