@@ -96,6 +96,8 @@ def _misread(op_type, attributes, x, floats, result):
             return "ONNX Runtime's sigmoid is off by 1e-7, which a huge state magnifies"
         case "Shrink" if floats and _largest(x) > np.finfo(np.float32).max:
             return "ONNX Runtime shrinks doubles in float32"
+        case "Clip" if floats and np.isinf(x).any() and (np.abs(result) == np.finfo(x.dtype).max).any():
+            return "ONNX Runtime clamps what is not finite"
         case "MeanVarianceNormalization" if _is_finite(floats) and not _is_finite([result]):
             return "ONNX Runtime adds no epsilon to a deviation of 0"
         case "GroupNormalization" if x.dtype == np.float64 and _largest(x) > 20:
