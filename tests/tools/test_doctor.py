@@ -11,6 +11,7 @@ import pytest
 
 from gpurt.device import driver
 from gpurt.numpy_ops.registry import OPERATORS
+from gpurt.runtime.cpu.kernels.elementwise import KERNELS
 from gpurt.tools.doctor import checks, examination
 from gpurt.tools.doctor.examination import Finding
 
@@ -42,6 +43,7 @@ def test_each_gpu_runs_a_model_and_one_too_old_is_named(cuda, emulator):
 
 
 def test_a_wrong_answer_fails(monkeypatch):
+    monkeypatch.setitem(KERNELS, "Tanh", lambda *_: False)  # Which leaves it to the op below.
     monkeypatch.setitem(OPERATORS, "Tanh", OPERATORS["Sin"])
     found = check("CPU")
     assert found.status == "failed" and "wrong by" in found.detail and found.fix.startswith("pip install")

@@ -59,7 +59,7 @@ class Worker:
         process = self._process or self._start()
         assert process.stdin is not None
         request = {"paths": [path.value for path in paths], "failed_families": list(failed_families), "only": trial}
-        with suppress(OSError):  # If it has died, its output says why.
+        with suppress(OSError, ValueError):  # If it has died, the pipe is broken or closed, and its output says why.
             print(json.dumps(request), file=process.stdin, flush=True)
         running = None
         while (message := self._receive(process, TRIAL_SECONDS if running else PREPARING_SECONDS))["is"] == "running":

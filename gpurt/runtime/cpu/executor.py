@@ -10,6 +10,7 @@ from gpurt.runtime.blas_threads import count_blas_threads, limit_blas, unlimit_b
 from gpurt.runtime.cpu.replaying import Replayer, Workspace
 from gpurt.runtime.cpu.stretches import with_stretches
 from gpurt.runtime.interpreter import Interpreter
+from gpurt.runtime.observer import from_environment
 from gpurt.runtime.outputs import owned
 
 
@@ -19,6 +20,7 @@ class CpuExecutor:
         self._plan, self._limit = plan, threads if threads is not None and threads < available else None
         self._idle: list[Workspace] = []
         self._threads = self._limit or available
+        from_environment()  # The interpreters wait for the first call, but a bad setting must fail the load.
 
     def run(self, inputs: Sequence[Any], *, on_device: bool = False, in_place: bool = False) -> list[Any]:
         interpreter = self._step_by_step if self._interpreter.is_observed() else self._interpreter
