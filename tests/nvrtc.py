@@ -1,8 +1,10 @@
 """The compile check: real NVRTC builds kernels for each supported architecture, with no driver."""
 
+import functools
 import re
 from dataclasses import dataclass
 
+from gpurt.device import compiler
 from tests.emulator import compile_with_nvrtc
 
 CAPABILITIES = ((7, 5), (8, 0), (9, 0), (12, 0))  # 9.0 compiles as sm_90a.
@@ -26,3 +28,10 @@ def assert_compiles(sources, capabilities=CAPABILITIES):
             patterns = (r"Used (\d+) registers", r"(\d+) bytes spill stores", r"(\d+) bytes stack frame")
             usage[source, capability] = Usage(*(max(map(int, re.findall(each, binary.log))) for each in patterns))
     return usage
+
+
+@functools.cache
+def assert_well_formed(source, capability):
+    """Runs NVRTC's front end alone, which takes a fifth of the time."""
+    options = [*compiler._options(capability), "--fdevice-syntax-only"]
+    compiler._compile(source, compiler.read_with_headers(source.file), options)

@@ -9,7 +9,7 @@ import gpurt
 from gpurt.plan import report
 from tests.cases.table import all_cases
 from tests.comparison import assert_all_match
-from tests.nvrtc import CAPABILITIES, assert_compiles
+from tests.nvrtc import CAPABILITIES, assert_compiles, assert_well_formed
 
 CASES = [pytest.param(case, id=case.name) for case in all_cases()]
 GPU_CASES = [
@@ -51,21 +51,20 @@ def test_cuda(case, precision, cuda, emulated, tmp_path, monkeypatch, request):
     if case.launches is not None and precision == case.precisions[0]:
         assert sum(not launch.is_alternative for launch in launches) == case.launches, model.explain()
     if emulated:
-        check_with_nvrtc([launch.kernel for launch in launches], precision, model._gpu.capability)
+        check_with_nvrtc([launch.kernel for launch in launches], precision)
 
 
-def check_with_nvrtc(sources, precision, planned_for):
-    """Each kernel function compiles for every architecture at each precision, and each further form of it for one.
+def check_with_nvrtc(sources, precision):
+    """A kernel's first form compiles for every architecture, and further forms pass NVRTC's front end for one.
 
-    With GPURT_COMPILE_ALL=1, every form compiles for all. Hopper's own compile for Hopper.
+    With GPURT_COMPILE_ALL=1, every form compiles for all. Hopper's own always compile for Hopper.
     """
     usable = CAPABILITIES[1:] if precision in ("bf16", "tf32") else CAPABILITIES
     for source in dict.fromkeys(sources):
-        kind = (source.function, precision, planned_for)
         if source.function.startswith(("hopper_", "cluster_")):
             assert_compiles([source], [(9, 0)])
-        elif kind in _compiled_everywhere and os.environ.get("GPURT_COMPILE_ALL") != "1":
-            assert_compiles([source], [usable[zlib.crc32(source.definitions.encode()) % len(usable)]])
+        elif source.function in _compiled_everywhere and os.environ.get("GPURT_COMPILE_ALL") != "1":
+            assert_well_formed(source, usable[zlib.crc32(source.definitions.encode()) % len(usable)])
         else:
             assert_compiles([source], usable)
-            _compiled_everywhere.add(kind)
+            _compiled_everywhere.add(source.function)

@@ -31,27 +31,24 @@ def source(tmp_path):
     return folder
 
 
-def assert_installs_and_reads(requirement, folder):
-    """In an environment of its own, so that it has only the dependencies that it declares."""
-    run(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        folder / "venv/bin/python",
-        "install",
-        "-q",
-        "--no-compile",
-        requirement,
-    )
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    """An environment of its own, so that it has only the dependencies that gpurt declares."""
+    run(sys.executable, "-m", "venv", "--without-pip", folder := tmp_path_factory.mktemp("venv"))
+    return folder
+
+
+def assert_installs_and_reads(requirement, venv, folder):
+    pip = (sys.executable, "-m", "pip", "--python", venv / "bin/python")
+    run(*pip, "uninstall", "--yes", "gpurt")
+    run(*pip, "install", "-q", "--no-compile", requirement)
     np.save(folder / "line.npy", render("From a wheel")[None, None])
-    run(folder / "venv/bin/gpurt", "run", MODEL_PATH, "--input", "image=line.npy", "--output", "out.npz", cwd=folder)
+    run(venv / "bin/gpurt", "run", MODEL_PATH, "--input", "image=line.npy", "--output", "out.npz", cwd=folder)
     (scores,) = np.load(folder / "out.npz").values()
     assert decode(scores[0]).strip() == "From a wheel"
 
 
-def test_the_wheel_holds_every_source_and_runs(source, tmp_path):
+def test_the_wheel_holds_every_source_and_runs(source, venv, tmp_path):
     run(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, source)
     (wheel,) = tmp_path.glob("*.whl")
     expected = {
@@ -61,14 +58,14 @@ def test_the_wheel_holds_every_source_and_runs(source, tmp_path):
         if path.is_file() and "__pycache__" not in path.parts
     }
     assert {name for name in zipfile.ZipFile(wheel).namelist() if name.startswith("gpurt/")} == expected
-    assert_installs_and_reads(wheel, tmp_path)
+    assert_installs_and_reads(wheel, venv, tmp_path)
 
 
-def test_installs_from_git_and_runs(source, tmp_path):
+def test_installs_from_git_and_runs(source, venv, tmp_path):
     for command in (
         ["init"],
         ["add", "."],
         ["-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m."],
     ):
         run("git", *command, cwd=source)
-    assert_installs_and_reads(f"git+{source.as_uri()}", tmp_path)
+    assert_installs_and_reads(f"git+{source.as_uri()}", venv, tmp_path)
