@@ -74,6 +74,53 @@ template <class Config> struct ImplicitGemm {
         row = (at.image * out_height + y) * out_width + x;
         return u32(y) < u32(out_height) && u32(x) < u32(out_width);
     }
+
+    // Zeros fill the weights between merged groups and between a transposed window's taps. Times an infinity they give
+    // a NaN that the layer as written has not, so sums with a NaN are taken again, without those terms.
+    __device__ __forceinline__ void mend(u32 group, i64 m, i64 n, Vector<float, 8>& sums) const {
+        bool has_nan = false;
+#pragma unroll
+        for (int j = 0; j < 8; ++j) has_nan |= sums[j] != sums[j];
+        if (!has_nan) return;
+#pragma unroll 1
+        for (int column = 0; column < 8; ++column) {  // A shift, as a variable index would put `sums` in memory.
+#pragma unroll
+            for (int j = 0; j < 7; ++j) sums[j] = sums[j + 1];
+            sums[7] = own_sum(group, m, int(n) + column);
+        }
+    }
+
+    __device__ __forceinline__ float own_sum(u32 group, i64 m, int n) const {
+        const Row row = a_row(group, m);
+        const int phase = n / Config::filters, first = n % Config::filters / Config::own_filters * Config::own_channels;
+        float sum = 0;
+#pragma unroll 1
+        for (int term = 0; term < Config::kernel_h * Config::kernel_w * Config::own_channels; ++term) {
+            const int tap = term / Config::own_channels, channel = first + term % Config::own_channels;
+            const int k = tap * Config::channels + channel;
+            bool valid = channel < Config::channels && is_own_tap(tap, phase);
+            const T* a = a_chunk(row, k, valid);
+            if (valid) sum += convert<float>(*a) * convert<float>(weight_at(group, n, k));
+        }
+        return sum;
+    }
+
+    __device__ __forceinline__ static bool is_own_tap(int tap, int phase) {
+        const int y = (Config::kernel_h - 1 - tap / Config::kernel_w) * Config::phases_h + phase / Config::phases_w;
+        const int x = (Config::kernel_w - 1 - tap % Config::kernel_w) * Config::phases_w + phase % Config::phases_w;
+        return y < Config::own_span_h && y % Config::own_step_h == 0 && x < Config::own_span_w &&
+               x % Config::own_step_w == 0;
+    }
+
+    __device__ __forceinline__ T weight_at(u32 group, int n, int k) const {
+        if constexpr (requires { requires Config::packed_b; }) {  // See packing.py.
+            constexpr int chunk = 16 / sizeof(T), k_blocks = ceil_div(size_k(), 8 * chunk);
+            const int position = permuted_n(n);  // It is its own inverse.
+            const i64 row = (group * k_blocks + k / (8 * chunk)) * (ceil_div(size_n(), 32) * 32) + position;
+            return weights[(row * 8 + (k / chunk % 8 ^ position % 8)) * chunk + k % chunk];
+        }
+        return b_row(group, n)[k];
+    }
 };
 
 template <class Config> __global__ void __launch_bounds__(Tiling<Config>::threads, Config::resident_blocks)

@@ -117,6 +117,21 @@ def _merge_groups(weight: np.ndarray, chunk: int) -> np.ndarray:
     return merged
 
 
+def _filler_config(
+    shape: tuple[int, ...], merged_groups: int, window: list[Window], spread: list[Window] | None
+) -> dict[str, int]:
+    """Which of the packed weights are the layer's own. It is empty if all that meet real data are."""
+    groups, _, filters, channels, *_ = shape
+    has_gaps = any(axis.span % axis.stride or axis.span > axis.kernel for axis in spread or ())
+    if groups == merged_groups and not has_gaps:
+        return {}
+    config = {"own_filters": filters, "own_channels": channels}
+    for name, axis in zip("hw", spread or window, strict=True):
+        config[f"own_span_{name}"] = axis.span
+        config[f"own_step_{name}"] = axis.dilation if spread else 1
+    return config
+
+
 def implicit_gemm(
     site: Site,
     x: Tensor,
@@ -154,6 +169,7 @@ def implicit_gemm(
         "is_transposed": spread is not None,
         "phases_h": spread[0].stride if spread else 1,
         "phases_w": spread[1].stride if spread else 1,
+        **(_filler_config(weight.shape, groups, window, spread) if x.dtype.itemsize > 1 else {}),
     }
     m = x.shape[0] * h.output * w.output
     cropping: list[Dim] = [0] * 4

@@ -15,6 +15,13 @@ __device__ __forceinline__ int permuted_n(int position) {
     return (position & ~31) + (position & 6) * 4 + (position >> 3 & 3) * 2 + (position & 1);
 }
 
+// The sums of 8 neighbouring columns, as the epilogue should see them.
+template <class Config, class Problem, class Output>
+__device__ __forceinline__ Output finished(const Problem& problem, u32 batch, i64 m, i64 n, Output sums) {
+    if constexpr (requires { Config::own_channels; }) problem.mend(batch, m, n, sums);
+    return sums;
+}
+
 template <class Config> struct Tiling {
     using T = typename Config::T;
     static constexpr int chunk = 16 / sizeof(T);
@@ -142,9 +149,11 @@ __device__ __forceinline__ void run_epilogue(const typename Tiling<Config>::Accu
         typename Config::Epilogue::Operands operands[2 * vectors];
         i64 rows[2 * vectors], columns[2 * vectors];
         bool wanted[2 * vectors];
+        const auto m_of = [&](int i) { return m0 + mi * 16 + i / vectors * 8 + lane / 4; };
+        const auto n_of = [&](int i) { return n0 + i % vectors * 32 + lane % 4 * 8; };
 #pragma unroll
         for (int i = 0; i < 2 * vectors; ++i) {
-            const i64 m = m0 + mi * 16 + i / vectors * 8 + lane / 4, n = n0 + i % vectors * 32 + lane % 4 * 8;
+            const i64 m = m_of(i), n = n_of(i);
             wanted[i] = m < problem.size_m() && n < problem.size_n() &&
                         problem.locate(batch, m, n, rows[i], columns[i]);
             if (wanted[i]) operands[i] = epilogue.load(rows[i], columns[i]);
@@ -154,7 +163,8 @@ __device__ __forceinline__ void run_epilogue(const typename Tiling<Config>::Accu
             typename Tile::Output output;
 #pragma unroll
             for (int j = 0; j < 8; ++j) output[j] = acc[mi][i % vectors * 4 + j / 2][i / vectors * 2 + j % 2];
-            if (wanted[i]) epilogue.store(rows[i], columns[i], operands[i], output);
+            if (!wanted[i]) continue;
+            epilogue.store(rows[i], columns[i], operands[i], finished<Config>(problem, batch, m_of(i), n_of(i), output));
         }
     }
 }

@@ -195,7 +195,7 @@ template <class Config, class Problem> struct Results {
         i64 row, column;
         if (m_of(i) < problem.size_m() && (!Config::ragged_n || n_of(i) < problem.size_n()) &&
             problem.locate(batch, m_of(i), n_of(i), row, column))
-            epilogue.store(row, column, operands[i % ahead], values);
+            epilogue.store(row, column, operands[i % ahead], finished<Config>(problem, batch, m_of(i), n_of(i), values));
     }
 };
 

@@ -62,7 +62,7 @@ def check_graph(seed, device="cpu", precision="fp32", fusions=(True, False)):
     content, counts, cases = proto.SerializeToString(), Counter(), []
     for feeds in all_feeds:
         expected = run_onnx_runtime(proto, feeds)
-        cases.append((feeds, expected and Verdicts(proto, feeds, expected, precision, steps, device != "cpu")))
+        cases.append((feeds, expected and Verdicts(proto, feeds, expected, precision, steps)))
     for fuses in (*fusions, FOR_A_GPU if device == "cpu" else REPLAYED):
         built = None
         for feeds, verdicts in cases:

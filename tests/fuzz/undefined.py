@@ -18,15 +18,6 @@ def why_undefined(node, values):
     return _left_open(*details) or _misread(*details)
 
 
-def why_kernels_differ(node, values):
-    """gpurt's own departures on a GPU, which docs/reference/onnx.md lists."""
-    groups = next((each.i for each in node.attribute if each.name == "group"), 1)
-    has_zero_weights = node.op_type == "ConvTranspose" or (node.op_type == "Conv" and groups > 1)
-    if has_zero_weights and not _is_finite([values.get(node.input[0], 0)]):
-        return "ours: a convolution's filler weights spread what is not finite"
-    return None
-
-
 def _is_finite(arrays):
     return all(np.isfinite(each).all() for each in arrays)
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from tests.fuzz import oracle
-from tests.fuzz.undefined import why_kernels_differ, why_undefined
+from tests.fuzz.undefined import why_undefined
 
 _TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 6e-2}
 _SPREADS = 6  # How many times the furthest of a few shaken runs a result may be off.
@@ -17,9 +17,9 @@ AGREES, ROUNDING, SECOND_OPINION = "agree", "agree within rounding", "agree with
 class Verdicts:
     """For one set of inputs. `steps` names the tensors that fp16 is not expected to hold if they are too large."""
 
-    def __init__(self, model, feeds, expected, precision, steps=(), on_gpu=False):
+    def __init__(self, model, feeds, expected, precision, steps=()):
         self._model, self._feeds, self._expected = model, feeds, expected
-        self._precision, self._steps, self._on_gpu = precision, steps, on_gpu
+        self._precision, self._steps = precision, steps
 
     def on(self, outputs):
         """Says why the outputs pass, or raises."""
@@ -39,7 +39,7 @@ class Verdicts:
     def excuse(self):
         values = oracle.inner_values(self._model, self._feeds)
         for node in self._model.graph.node:
-            if reason := why_undefined(node, values) or (self._on_gpu and why_kernels_differ(node, values)):
+            if reason := why_undefined(node, values):
                 return reason
         steps = [np.abs(values[name]) for name in self._steps] if self._precision == "fp16" else []
         if any(each.max(initial=0, where=np.isfinite(each)) > _SAFE_IN_HALF for each in steps):
