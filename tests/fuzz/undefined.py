@@ -15,7 +15,7 @@ def why_undefined(node, values):
     attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
     floats = [each for each in inputs if each is not None and each.dtype.kind == "f"]
     details = (node.op_type, attributes, x, floats, result)
-    return _left_open(*details) or _misread(*details)
+    return _left_open(*details) or _misread(*details, inputs)
 
 
 def _is_finite(arrays):
@@ -24,6 +24,13 @@ def _is_finite(arrays):
 
 def _largest(x):
     return np.abs(x).max(initial=0, where=np.isfinite(x))
+
+
+def _can_overflow(floats):
+    """Beside an infinity, that decides between it and NaN."""
+    if len(floats) < 2 or _is_finite(floats):
+        return False
+    return float(_largest(floats[0])) * float(_largest(floats[1])) > float(np.finfo(floats[0].dtype).max)
 
 
 def _left_open(op_type, attributes, x, floats, result):
@@ -65,12 +72,14 @@ def _left_open(op_type, attributes, x, floats, result):
             return "open: a division by an alpha of 0"
         case "Conv" | "ConvTranspose" if not _is_finite(floats[1:2]):
             return "open: whether a weight that is not finite counts over the padding"
+        case "Conv" | "ConvTranspose" | "Gemm" | "MatMul" if _can_overflow(floats):
+            return "open: whether a product overflows before it is added"
         case "TopK" if attributes.get("sorted") == 0:
             return "open: the order of an unsorted TopK"
     return None
 
 
-def _misread(op_type, attributes, x, floats, result):
+def _misread(op_type, attributes, x, floats, result, inputs):
     is_same = attributes.get("auto_pad", b"").startswith(b"SAME")
     if op_type in _WINDOWED and 0 in result.shape[2:]:
         return "ONNX Runtime gives nothing for an input that is smaller than its window"
@@ -85,6 +94,8 @@ def _misread(op_type, attributes, x, floats, result):
             return "ONNX Runtime clamps what is not finite"
         case "LSTM" | "GRU" if max(map(_largest, floats)) > 5000:
             return "ONNX Runtime's sigmoid is off by 1e-7, which a huge state magnifies"
+        case "Squeeze" if len(inputs) > 1 and inputs[1] is not None and not inputs[1].size:
+            return "ONNX Runtime takes an empty list of axes to Squeeze as none given"
         case "Shrink" if floats and _largest(x) > np.finfo(np.float32).max:
             return "ONNX Runtime shrinks doubles in float32"
         case "Clip" if floats and np.isinf(x).any() and (np.abs(result) == np.finfo(x.dtype).max).any():

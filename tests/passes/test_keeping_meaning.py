@@ -100,3 +100,11 @@ def test_arithmetic_on_sizes_wraps_as_its_type_does(device):
     past_the_end = g.Add(size, np.int32([2**31 - 2]))
     model = g.model([past_the_end, g.Less(past_the_end, size), g.Cast(g.Cast(size, to=3), to=7)])
     assert_as_written(model, device, g.feeds({"n": 1}), g.feeds({"n": 200}))
+
+
+def test_a_size_that_reshape_copies_for_a_computed_zero_is_measured_as_it_is(device):
+    g = Builder()
+    x = g.input("a", 8, "b", 3)
+    moved = g.Relu(g.Reshape(x, g.Concat(np.int64([-1]), g.Shape(x, start=2), axis=0)))
+    model = g.model([moved, g.Shape(moved, start=1)])
+    assert_as_written(model, device, g.feeds({"a": 2, "b": 5}), g.feeds({"a": 2, "b": 0}))

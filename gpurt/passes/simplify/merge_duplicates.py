@@ -7,28 +7,34 @@ import onnx_ir as ir
 from gpurt import numpy_ops
 from gpurt.graph.edit import is_port, replace, subgraphs
 from gpurt.graph.facts import constant, facts, requirements
+from gpurt.graph.shapes.assumptions import Doubts
 from gpurt.graph.shapes.inference import infer_node
 
 
-def merge_duplicates(graph: ir.Graph) -> None:
+def merge_duplicates(graph: ir.Graph, doubts: Doubts | None = None) -> None:
     seen: dict[Hashable, ir.Node] = {}
+    doubts = doubts or Doubts()
     for node in graph:
         infer_node(node)  # Merged inputs bring their symbols with them.
+        doubts.follow(node)
         if bodies := subgraphs(node):
             for body in bodies.values():
-                merge_duplicates(body)
+                merge_duplicates(body, doubts)
         elif not is_port(node) and not numpy_ops.is_random(node):
-            first = seen.setdefault(_identity(node), node)
+            first = seen.setdefault(_identity(node, doubts), node)
             if first is not node:
                 replace(node, *first.outputs)
 
 
-def _identity(node: ir.Node) -> Hashable:
-    if len(node.outputs) == 1 and facts(node.outputs[0]).content is not None and not requirements(node):
-        return input_identity(node.outputs[0])  # So that no tensor is made only to be measured again.
+def _identity(node: ir.Node, doubts: Doubts) -> Hashable:
+    """Sizes that are equal only under an assumption stay apart, for the graph must also run where that is broken."""
+    result, *others = node.outputs
+    if not others and facts(result).content is not None and not requirements(node) and result not in doubts:
+        return input_identity(result)  # So that no tensor is made only to be measured again.
     attributes = sorted(ir.serde.serialize_attribute(each).SerializeToString() for each in node.attributes.values())
     used = tuple(bool(value.uses()) for value in node.outputs)
-    return node.domain, node.op_type, used, tuple(attributes), tuple(map(input_identity, node.inputs))
+    inputs = tuple(value if value in doubts else input_identity(value) for value in node.inputs)
+    return node.domain, node.op_type, used, tuple(attributes), inputs
 
 
 def input_identity(value: ir.Value | None) -> Hashable:
