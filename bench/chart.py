@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from bench import results
 
 PATH = Path(__file__).with_name("chart.svg")
-_WORKLOAD = re.compile(r"(resnet50|mobilenet_v2|bert_base|vit_b_16|minilm|ocr_rec|ocr_det):\d+")
+_WORKLOAD = re.compile(r"(resnet50|mobilenet_v2|bert_base|vit_b_16|minilm|ocr_rec|ocr_det|ocr_cls):\d+(:threads=\d+)?")
 
 
 def headline(rows: list[results.Row]) -> list[results.Row]:
@@ -18,6 +18,10 @@ def headline(rows: list[results.Row]) -> list[results.Row]:
     rows = [row for row in rows if _WORKLOAD.fullmatch(row["workload"]) and row["peers"]]
     best = max(rows, key=lambda row: (not row["device"].startswith("cpu"), row["precision"] == "fp16"))
     return [row for row in rows if (row["device"], row["precision"]) == (best["device"], best["precision"])]
+
+
+def _label(workload: str) -> str:
+    return workload.replace(":threads=", ", threads ").replace(":", ", batch ")
 
 
 def draw(rows: list[results.Row], path: Path) -> None:
@@ -29,7 +33,7 @@ def draw(rows: list[results.Row], path: Path) -> None:
         places = np.arange(len(rows)) + (index - (len(runners) - 1) / 2) * thickness
         bars = axes.barh(places, times / [row["gpurt_ms"] for row in rows], thickness, label=runner)
         axes.bar_label(bars, [f"{time:,.{0 if time >= 100 else 2}f} ms" for time in times], padding=3, fontsize=8)
-    axes.set_yticks(range(len(rows)), [row["workload"].replace(":", ", batch ") for row in rows])
+    axes.set_yticks(range(len(rows)), [_label(row["workload"]) for row in rows])
     axes.set(xlabel="Median time, relative to gpurt's. Shorter is faster.", ylim=(len(rows) - 0.5, -0.5))
     axes.set_title(f"{rows[0]['device']}, {rows[0]['precision']}", loc="left")
     axes.margins(x=0.15)
