@@ -37,7 +37,7 @@ _LEAST_MAPPED = 16 << 10
 _LINKED = {ir.Graph, ir.Node, ir.Value, dims.Atom}
 _CLASS_MODULES = (
     *("gpurt.plan.", "gpurt.graph.", "gpurt.runtime.", "gpurt.kernels_cuda.", "gpurt.build.stages."),
-    *("gpurt.device.source.", "gpurt.support.specs.", "gpurt.support.fast_paths.", "gpurt.passes.precision."),
+    *("gpurt.device.source.", "gpurt.support.specs.", "gpurt.support.fast_paths."),
     *("onnx_ir._core.", "onnx_ir._enums.", "onnx_ir._graph_containers.", "onnx_ir._linked_list."),
     *("onnx_ir._metadata.", "onnx_ir._name_authority."),
 )

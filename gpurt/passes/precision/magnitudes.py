@@ -8,6 +8,7 @@ be of ordinary size.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import onnx_ir as ir
@@ -101,6 +102,7 @@ def _merged(parts: Sequence[Magnitude]) -> Magnitude:
 class Magnitudes:
     def __init__(self, graph: ir.Graph) -> None:
         self._found = {value: _of_unknown(value, _INPUT) for value in graph.inputs}
+        self._of_constants = WeakKeyDictionary[ir.Value, Magnitude]()  # A plain dict would keep old weights alive.
         self._estimate(graph)
 
     def __getitem__(self, value: ir.Value) -> Magnitude:
@@ -108,9 +110,9 @@ class Magnitudes:
             return self._found[value]
         if (array := constant(value)) is None:
             return _of_unknown(value, _ACTIVATION)
-        if "magnitude" not in value.meta:  # Not in the dict, which would keep the weight alive.
-            value.meta["magnitude"] = _of_constant(array)
-        return value.meta["magnitude"]
+        if value not in self._of_constants:
+            self._of_constants[value] = _of_constant(array)
+        return self._of_constants[value]
 
     def copy(self, value: ir.Value, twin: ir.Value) -> None:
         self._found[twin] = self[value]
