@@ -77,7 +77,9 @@ template <class Config> struct ImplicitGemm {
 
     // Zeros fill the weights between merged groups and between a transposed window's taps. Times an infinity they give
     // a NaN that the layer as written has not, so sums with a NaN are taken again, without those terms.
-    __device__ __forceinline__ void mend(u32 group, i64 m, i64 n, Vector<float, 8>& sums) const {
+    __device__ __forceinline__ void mend(u32 group, i64 m, i64 n, Vector<float, 8>& sums) const
+        requires requires { Config::own_channels; }
+    {
         bool has_nan = false;
 #pragma unroll
         for (int j = 0; j < 8; ++j) has_nan |= sums[j] != sums[j];

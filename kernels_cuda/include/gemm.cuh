@@ -15,10 +15,10 @@ __device__ __forceinline__ int permuted_n(int position) {
     return (position & ~31) + (position & 6) * 4 + (position >> 3 & 3) * 2 + (position & 1);
 }
 
-// The sums of 8 neighbouring columns, as the epilogue should see them.
+// The sums of 8 neighbouring columns, as the epilogue should see them. A `Problem` may mend them first.
 template <class Config, class Problem, class Output>
 __device__ __forceinline__ Output finished(const Problem& problem, u32 batch, i64 m, i64 n, Output sums) {
-    if constexpr (requires { Config::own_channels; }) problem.mend(batch, m, n, sums);
+    if constexpr (requires { problem.mend(batch, m, n, sums); }) problem.mend(batch, m, n, sums);
     return sums;
 }
 
