@@ -3,9 +3,7 @@
 import numpy as np
 import pytest
 
-import gpurt
-from tests.cases.builder import Builder
-from tests.comparison import assert_all_match, reference_session
+from tests.comparison import assert_matches
 from tests.kernels_cuda.conv.convolution_cases import conv, transposed
 
 LAYERS = {
@@ -18,11 +16,11 @@ LAYERS = {
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("layer", LAYERS)
-def test_what_is_not_finite_reaches_only_the_outputs_that_read_it(layer, precision, cuda, tmp_path):
-    g, (channels, build), path = Builder(), LAYERS[layer], tmp_path / "model.onnx"
-    path.write_bytes(g.model(build(g, g.input("n", channels, "h", "w"))).SerializeToString())
-    feeds = g.feeds({"n": 2, "h": 9, "w": 7})
-    feeds["x0"][0, 1, 2, 2], feeds["x0"][1, -1, 8, 5], feeds["x0"][1, 4, 0, 0] = np.inf, np.nan, -np.inf
-    expected = reference_session(path).run(None, feeds)
-    assert np.isinf(expected[0]).any() and np.isnan(expected[0]).any()
-    assert_all_match(gpurt.load(path, cuda, precision).run(feeds), expected, precision)
+def test_what_is_not_finite_reaches_only_the_outputs_that_read_it(layer, precision, cuda, subject):
+    channels, build = LAYERS[layer]
+    model = subject(lambda g: build(g, g.input("n", channels, "h", "w")))
+    (x,) = model.inputs(n=2, h=9, w=7)
+    x[0, 1, 2, 2], x[1, -1, 8, 5], x[1, 4, 0, 0] = np.inf, np.nan, -np.inf
+    expected = model.expected(x)
+    assert np.isinf(expected).any() and np.isnan(expected).any()
+    assert_matches(model.load(cuda, precision=precision)(x), expected, precision)
