@@ -1,6 +1,7 @@
 # Each target sets up what it needs in $(VENV). With PYTHON=... it uses that interpreter as it is, and installs nothing.
 VENV ?= .venv
 PYTHON ?= $(VENV)/bin/python
+INSTALLER ?= $(VENV)/bin/pip install
 # The newest CUDA that the driver runs, if there is a driver.
 DRIVER_CUDA := $(shell python3 -c "import ctypes; v = ctypes.c_int(); \
 	ctypes.CDLL('libcuda.so.1').cuDriverGetVersion(ctypes.byref(v)); print(v.value // 1000)" 2>/dev/null)
@@ -109,5 +110,5 @@ $(VENV)/.has-test $(VENV)/.has-models: GPU_EXTRA := $(CUDA_EXTRA)
 torch_first = $(if $(filter models applications bench,$*),torch)
 comma := ,
 $(VENV)/.has-%: pyproject.toml $(VENV)/bin/pip
-	$(VENV)/bin/pip install --quiet $(torch_first) --editable ".[$*$(if $(GPU_EXTRA),$(comma)$(GPU_EXTRA))]"
+	$(INSTALLER) --quiet $(torch_first) --editable ".[$*$(if $(GPU_EXTRA),$(comma)$(GPU_EXTRA))]"
 	touch $@

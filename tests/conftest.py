@@ -1,6 +1,7 @@
 """Fixtures that several folders share. A real GPU or the emulator is chosen once for each process."""
 
 import functools
+import gc
 import importlib
 import os
 import subprocess
@@ -39,6 +40,10 @@ def pytest_configure(config):
     if config.getoption("--gpu") == "emulated":  # Before any test can load a real driver.
         with install().plugged_in():
             pass
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would walk all the tests and the libraries that they import.
 
 
 @functools.cache

@@ -17,7 +17,15 @@ GPU_CASES = [
     for case in all_cases()
     for precision in case.precisions
 ]
-_compiled_everywhere = set()
+
+
+@pytest.fixture(scope="session")
+def compiled_everywhere(tmp_path_factory):
+    """A folder with a file for each such kernel. pytest-xdist's workers share it."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "compiled"
+    folder.mkdir(exist_ok=True)
+    return folder
 
 
 def check_sizes(case, path, builder, model):
@@ -34,7 +42,7 @@ def test_numpy(case, tmp_path):
 
 
 @pytest.mark.parametrize(("case", "precision"), GPU_CASES)
-def test_cuda(case, precision, cuda, emulated, tmp_path, monkeypatch, request):
+def test_cuda(case, precision, cuda, emulated, tmp_path, monkeypatch, request, compiled_everywhere):
     # Each buffer gets its own guard bytes and poison, or its own bounds under compute-sanitizer.
     monkeypatch.setenv("GPURT_SEPARATE_BUFFERS", "1")
     if case.experiments is not None:
@@ -51,10 +59,10 @@ def test_cuda(case, precision, cuda, emulated, tmp_path, monkeypatch, request):
     if case.launches is not None and precision == case.precisions[0]:
         assert sum(not launch.is_alternative for launch in launches) == case.launches, model.explain()
     if emulated:
-        check_with_nvrtc([launch.kernel for launch in launches], precision)
+        check_with_nvrtc([launch.kernel for launch in launches], precision, compiled_everywhere)
 
 
-def check_with_nvrtc(sources, precision):
+def check_with_nvrtc(sources, precision, compiled_everywhere):
     """A kernel's first form compiles for every architecture, and further forms pass NVRTC's front end for one.
 
     With GPURT_COMPILE_ALL=1, every form compiles for all. Hopper's own always compile for Hopper.
@@ -63,8 +71,8 @@ def check_with_nvrtc(sources, precision):
     for source in dict.fromkeys(sources):
         if source.function.startswith(("hopper_", "cluster_")):
             assert_compiles([source], [(9, 0)])
-        elif source.function in _compiled_everywhere and os.environ.get("GPURT_COMPILE_ALL") != "1":
+        elif (compiled_everywhere / source.function).exists() and os.environ.get("GPURT_COMPILE_ALL") != "1":
             assert_well_formed(source, usable[zlib.crc32(source.definitions.encode()) % len(usable)])
         else:
             assert_compiles([source], usable)
-            _compiled_everywhere.add(source.function)
+            (compiled_everywhere / source.function).touch()

@@ -60,9 +60,7 @@ def paddlex_folder(pytestconfig, tmp_path_factory):
     if not folder.exists():
         folder.parent.mkdir(exist_ok=True)
         draft = folder.with_name(f"{folder.name}.{os.getpid()}")
-        subprocess.run(
-            [sys.executable, "-m", "pip", "install", "-q", "--no-compile", "--target", draft, PADDLEX], check=True
-        )
+        subprocess.run([sys.executable, "-m", "uv", "pip", "install", "-q", "--target", draft, PADDLEX], check=True)
         draft.rename(folder)
     return folder
 
