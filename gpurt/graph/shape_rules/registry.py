@@ -44,7 +44,8 @@ def require_broadcast(operation: Operation, shape: Shape, target: Shape) -> None
     if len(shape) > len(target):
         raise ValueError(f"rank {len(shape)} does not broadcast to rank {len(target)}")
     for size, wanted in zip(reversed(shape), reversed(target), strict=False):
-        operation.require(maximum(equal(size, wanted), equal(size, 1)), "shapes that broadcast together")
+        if size not in (wanted, 1):
+            operation.require(maximum(equal(size, wanted), equal(size, 1)), "shapes that broadcast together")
 
 
 def broadcast_shapes(operation: Operation, shapes: Sequence[Shape]) -> Shape:
