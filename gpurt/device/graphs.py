@@ -5,7 +5,7 @@ time. `map` makes those calls from a loop in C, with no Python between them.
 """
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, repeat
 
 import numpy as np
@@ -31,7 +31,7 @@ _PARAMETERS = np.dtype(
     align=True,
 )
 _PROGRAMMATIC_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # CUgraphEdgeData: from that port, and of that type.
-_LARGEST_GRID = 2**32 - 1  # The driver refuses it, where a number that wrapped round might pass.
+_LARGEST_GRID = np.array(2**32 - 1)  # The driver refuses it, where a number that wrapped round might pass.
 
 
 class LaunchTable:
@@ -56,11 +56,11 @@ class LaunchTable:
                 launches, starts, rows, strict=True
             )
         ]
-        self._grids = self._rows["grid"]
+        self._grids = self._rows["grid"].T  # NumPy is slow along an axis of three.
 
     def fill(self, words: np.ndarray, grid_picks: np.ndarray, picks: np.ndarray) -> None:
         """For the first launches, as far as the picks reach. Those say which words are the grids and the arguments."""
-        self._grids[: len(grid_picks)] = np.minimum(words.take(grid_picks), _LARGEST_GRID)
+        self._grids[:, : grid_picks.shape[1]] = np.minimum(words[grid_picks], _LARGEST_GRID)
         words.take(picks, out=self._words[: len(picks)], mode="wrap")  # The default mode copies once more.
 
 
@@ -74,14 +74,13 @@ class UpdatableGraph:
         with driver.beside_captures():
             graph = check(driver.api.cuGraphCreate(0), "create a graph")
             release_with(self, device.activate(), driver.api.cuGraphDestroy, graph)
-            self._nodes = [as_address(node.value) for node in _add_nodes(int(graph), launches, after, overlaps)]
+            self.nodes = [as_address(node.value) for node in _add_nodes(int(graph), launches, after, overlaps)]
             self.executable = Graph(device.activate(), graph)
         self._set = find_function("cuGraphExecKernelNodeSetParams", 12000, 0)
         self._handle = as_address(int(self.executable.handle))
 
-    def update(self, launches: Sequence[Address], positions: Sequence[int] | None = None) -> None:
-        """One for each node, or for those at `positions`. Launches that are already queued keep the earlier ones."""
-        nodes = self._nodes if positions is None else map(self._nodes.__getitem__, positions)
+    def update(self, nodes: Iterable[Address], launches: Iterable[Address]) -> None:
+        """Gives each of these `nodes` its launch. Runs of the graph that are already queued keep the earlier ones."""
         check_all(map(self._set, repeat(self._handle), nodes, launches), "update a graph")
 
 

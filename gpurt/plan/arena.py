@@ -99,23 +99,21 @@ class Placement:
 def compile_layout(
     symbols: Sequence[Symbol],
     dims: Sequence[Dim],
-    checks: Sequence[Dim],
     sizes: Sequence[Dim],
     below: Sequence[Sequence[int]],
     wanted: Sequence[int],
 ) -> Callable[..., list[int]]:
     """All the arithmetic of a new size, as straight-line code. It places buffers as `Placement.offsets` does.
 
-    The function takes the arena's address and the symbols' values. It gives the dims' values, the addresses of
-    the `wanted` among the buffers of these `sizes`, whether all the checks hold, and where the last one ends.
+    The function takes the symbols' values. It gives the dims' values, the offsets of the `wanted` among the buffers
+    of these `sizes`, and where the last one ends.
     """
     names, lines = {symbol: f"s{index}" for index, symbol in enumerate(symbols)}, list[str]()
     number, starts, ends = Arithmetic(names, lines), list[str](), list[str]()
     results = list(map(number, dims))
-    all_hold = f"1 if {' and '.join(dict.fromkeys(['1', *map(number, checks)]))} else 0"
 
     def highest(indices: Iterable[int]) -> str:
-        candidates = list(dict.fromkeys(ends[index] for index in indices)) or ["start"]
+        candidates = list(dict.fromkeys(ends[index] for index in indices)) or ["0"]
         return functools.reduce(lambda a, b: number.name(f"{a} if {a} > {b} else {b}"), candidates)
 
     for lower, size in zip(below, sizes, strict=True):
@@ -123,12 +121,10 @@ def compile_layout(
         padded = (
             number(size) if divides(ALIGNMENT, size) else number.name(f"{number(size + ALIGNMENT - 1)} & {-ALIGNMENT}")
         )
-        ends.append(number.name(f"{starts[-1]} + {padded}"))
+        ends.append(number.name(f"{starts[-1]} + {padded}") if lower else padded)
     end = highest(sorted(set(range(len(below))).difference(*below)))
-    function = compile_lines(
-        ["start", *names.values()], lines, [*results, *map(starts.__getitem__, wanted), all_hold, end]
-    )
-    vars(function)["recipe"] = compile_layout, (symbols, dims, checks, sizes, below, wanted)  # For the cache of plans.
+    function = compile_lines(list(names.values()), lines, [*results, *map(starts.__getitem__, wanted), end])
+    vars(function)["recipe"] = compile_layout, (symbols, dims, sizes, below, wanted)  # For the cache of plans.
     return function
 
 

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -13,8 +13,10 @@ from gpurt.plan.symbols import Sizes
 from gpurt.plan.tensors import Buffer
 from gpurt.runtime.binding import Binder
 from gpurt.runtime.bound import EngineBinding, SegmentBinding
-from gpurt.runtime.core.binding import Place, as_words, too_large
+from gpurt.runtime.core.binding import Place, as_words
 from gpurt.runtime.core.memory import Arena
+
+_MOST_CLASSES = 256
 
 
 class BindingTable:
@@ -24,40 +26,41 @@ class BindingTable:
         self._binder, self._arena, self._separates_buffers = binder, arena, separates_buffers
         addresses = [lasting[buffer] for buffer in binder.lasting_buffers]
         self._values = as_words([0] * (binder.end_slot + 1) + binder.constants + addresses + [0]).copy()
-        self._write = partial(struct.Struct(f"{binder.end_slot + 1}q").pack_into, self._values.data, 0)
+        self._write = partial(struct.Struct(f"{binder.end_slot + 1}n").pack_into, self._values.data, 0)
+        self._addresses = self._values[binder.address_slots]
+        self._decide = lru_cache(_MOST_CLASSES)(binder.decide)
         self._encoder = MapEncoder(len(binder.field_slots)) if len(binder.field_slots) else None
 
     def bind(self, sizes: Sequence[int], fixed: Sequence[int], all_sizes: Callable[[], Sizes]) -> SegmentBinding:
         """`sizes` are for the binder's symbols. `fixed` has the address of each input that stays where it is, or 0."""
-        binder, values, blocks = self._binder, self._values, self._arena.blocks
-        start = blocks[0].address if blocks else 0
-        numbers = binder.compute(start, *sizes)
-        checks_hold, end = numbers[-2:]
+        binder, values = self._binder, self._values
+        numbers = binder.compute(*sizes)
+        try:
+            self._write(*numbers)
+        except struct.error as error:
+            raise binder.refusal(all_sizes()) from error
+        checks_hold, runs = self._decide((values[binder.condition_slots] > binder.conditions.limits).tobytes())
         if not checks_hold:
             raise binder.refusal(all_sizes())
         if self._separates_buffers:
             lengths = [evaluate(buffer.nbytes, all_sizes()) for buffer in binder.placed_buffers]
-            numbers[binder.address_slots] = self._arena.allocate_apart(lengths)
-        elif (moved := self._arena.reserve(end - start)) != start:
-            numbers = binder.compute(moved, *sizes)
-        try:
-            self._write(*numbers)
-        except struct.error as error:
-            raise too_large() from error
+            self._addresses[:] = self._arena.allocate_apart(lengths)
+        else:
+            self._addresses += self._arena.reserve(numbers[-1])
         if any(fixed):
             for slot, address in zip(binder.input_slots, fixed, strict=True):
                 if address:
                     values[slot] = address
 
-        words, get = values.take(binder.word_slots), numbers.__getitem__
-        words += values.take(binder.word_bases)
+        words, get = values[binder.word_slots], numbers.__getitem__
+        words *= binder.word_factors
+        words += values[binder.word_bases]
         places = [
             Place(words.item(slot), tuple(map(get, shape)), dtype, numbers[size])
             for slot, shape, dtype, size in binder.ends
         ]
         if self._encoder is not None:
             words = np.concatenate((words, self._encoder.encode(words, binder.field_slots)))
-        runs = np.logical_and.reduce(values.astype(bool).take(binder.launch_slots)).tobytes()
         split = len(fixed)
         stop = split + len(binder.segment.outputs)
         parts = (words, (), places[:split], places[split:stop], binder.input_names, binder.may_fault)

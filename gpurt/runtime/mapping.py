@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpurt.device.tensor_maps import MAP_WORDS, padding_words
-from gpurt.graph.dims import Dim, minimum
+from gpurt.graph.dims import Dim, select
 from gpurt.plan.steps import Argument, Launch
 from gpurt.plan.tensors import Buffer, Tensor
 
@@ -24,7 +24,7 @@ def find_maps(launches: Sequence[Launch], matrices: Sequence[Tensor | None]) -> 
         if matrix is not None:
             readers[matrix] = readers.get(matrix, 0) + launch.when
     return {
-        x: [x, x.shape[1] * x.dtype.itemsize, x.shape[0] * minimum(count, 1), x.strides[0] * x.dtype.itemsize]
+        x: [x, x.shape[1] * x.dtype.itemsize, select(count, x.shape[0], 0), x.strides[0] * x.dtype.itemsize]
         for x, count in readers.items()
     }
 

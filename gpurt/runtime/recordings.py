@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,7 +56,7 @@ class Recorder:
         with self.device.activate():
             graph = self.record(connect([(index,) for index in running], self.binder.schedule), table)
             table.fill(binding.distinct, self.binder.grid_slots, self.binder.argument_slots)
-            graph.update([table.addresses[index] for index in running])
+            graph.update(graph.nodes, [table.addresses[index] for index in running])
         binding.graph = graph.executable
 
     def count_call(self, binding: SegmentBinding) -> None:
@@ -66,45 +67,53 @@ class Recorder:
                 builder.submit(self.give_own_graph, binding)
 
 
+class _Choice(NamedTuple):
+    """What a graph runs at the sizes that have one value of `runs`."""
+
+    nodes: list[Address]
+    launches: list[Address]
+    idle: frozenset[int]  # The positions of the other nodes.
+
+
 class _Recording:
     def __init__(self, recorder: Recorder, outline: Outline, table: LaunchTable) -> None:
         self._table, self.graph = table, recorder.record(outline, table)
         launches, idle_kernels = recorder.binder.segment.launches, list(recorder.binder.idle_kernels)
         self._picks, self._grid_picks = recorder.binder.argument_slots, recorder.binder.grid_slots
-        self._node_of = np.full(len(launches), -1)
-        for position, node in enumerate(outline.nodes):
-            self._node_of[list(node)] = position
+        position_of = {launch: position for position, node in enumerate(outline.nodes) for launch in node}
+        self._positions = [position_of.get(launch, -1) for launch in range(len(launches))]
         clusters = [launches[node[0]].kernel.cluster_blocks for node in outline.nodes]
         self._idle = [table.addresses[len(launches) + idle_kernels.index(each)] for each in clusters]
-        self._choices: dict[bytes, list[Address]] = {}  # Each node's launch, by a binding's `runs`.
-        self.lacks = int.from_bytes((self._node_of < 0).tobytes())  # A byte for each launch, as in a binding's `runs`.
+        self._choices: dict[bytes, _Choice] = {}
+        self.lacks = int.from_bytes([each < 0 for each in self._positions])  # A byte for each launch, as in `runs`.
         self.binding: SegmentBinding | None = None  # The one that its nodes hold.
-        self.has_idle_nodes = False
+        self.idling = frozenset[int]()
         counts = [launch.word_count for launch in launches]
         self._launch_of_word = np.repeat(np.arange(len(counts)), counts) if recorder.binder.decodes else None
 
     def update(self, binding: SegmentBinding) -> None:
-        last, self.binding = self.binding, None  # It may fail half way.
-        launches = self._choices.get(binding.runs) or self._choose(binding.runs)
+        last, idling, self.binding, self.idling = self.binding, self.idling, None, frozenset()  # It may fail half way.
+        nodes, launches, idle = self._choices.get(binding.runs) or self._choose(binding.runs)
         self._table.fill(binding.distinct, self._grid_picks, self._picks)
         if self._launch_of_word is None or last is None or last.runs != binding.runs:
-            self.graph.update(launches)
+            self.graph.update(nodes, launches)
         else:
             changed = last.distinct != binding.distinct
-            differs = changed.take(self._grid_picks).any(axis=1)
+            differs = changed.take(self._grid_picks).any(axis=0)
             differs[self._launch_of_word[changed.take(self._picks)]] = True
-            nodes = self._node_of[differs & np.frombuffer(binding.runs, bool)].tolist()
-            self.graph.update([launches[node] for node in nodes], nodes)
-        self.binding, self.has_idle_nodes = binding, binding.runs.count(1) < len(launches)
+            stale = differs[np.frombuffer(binding.runs, bool)].tobytes()
+            self.graph.update(compress(nodes, stale), compress(launches, stale))
+        if retired := idle - idling:
+            self.graph.update(map(self.graph.nodes.__getitem__, retired), map(self._idle.__getitem__, retired))
+        self.binding, self.idling = binding, idle
 
-    def _choose(self, runs: bytes) -> list[Address]:
+    def _choose(self, runs: bytes) -> _Choice:
         if len(self._choices) >= _MOST_CHOICES:
             self._choices.clear()
-        launches = self._idle.copy()
-        for node, address in compress(zip(self._node_of.tolist(), self._table.addresses, strict=False), runs):
-            launches[node] = address
-        self._choices[runs] = launches
-        return launches
+        positions, nodes = list(compress(self._positions, runs)), self.graph.nodes
+        idle = frozenset(range(len(nodes))).difference(positions)
+        self._choices[runs] = _Choice([nodes[x] for x in positions], list(compress(self._table.addresses, runs)), idle)
+        return self._choices[runs]
 
 
 class Recordings:
@@ -122,5 +131,5 @@ class Recordings:
         if is_stale := recording.binding is not binding:
             recording.update(binding)
         recording.graph.executable.launch(stream)
-        if is_stale or recording.has_idle_nodes:
+        if is_stale or recording.idling:
             self._recorder.count_call(binding)

@@ -1,12 +1,16 @@
 """Symbolic arithmetic gives what Python's integers give, however it simplifies."""
 
+import itertools
 import operator
+import random
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpurt.graph import dims
 from gpurt.graph.shapes.arithmetic import compile_dims
+from gpurt.graph.shapes.conditions import Conditions
 
 SYMBOLS = [dims.Symbol("a"), dims.Symbol("b"), dims.Symbol("element", is_element=True)]
 OPERATIONS = [
@@ -62,6 +66,26 @@ def test_sizes_that_share_their_parts_are_compiled_together(steps, data):
             sizes.append(symbolic(sizes[first] + 1, sizes[second]))
             values.append(int(plain(values[first] + 1, values[second])))
     assert compile_dims(SYMBOLS, sizes[::-3])(*given) == values[::-3]
+
+
+@pytest.mark.parametrize("are_at_hand", [False, True])
+def test_conditions_follow_from_their_comparisons(are_at_hand):
+    multiply, less, equal = (OPERATIONS[index] for index in (2, 7, 9))
+    choice = (lambda a, b: dims.select(a, b, 1 - b), lambda a, b: b if a else 1 - b)
+    sizes = [(multiply, factor, symbol) for symbol in SYMBOLS for factor in (1, 3, -2)]
+    pairs = [pair for size in sizes for other in (*range(-4, 8), SYMBOLS[1]) for pair in [(size, other), (other, size)]]
+    tests = [(comparison, *pair) for pair in pairs for comparison in (less, equal)]
+    draw = random.Random(0).choice
+    trees = tests + sizes
+    for _ in range(300):
+        trees.append((draw([choice, choice, *OPERATIONS[:3], *OPERATIONS[5:]]), draw(trees + sizes * 50), draw(tests)))
+    symbolic = [fold(tree, lambda symbol: symbol.dim, 0) for tree in trees]
+    conditions = Conditions(symbolic, {symbol.dim for symbol in SYMBOLS} if are_at_hand else ())
+    compute = compile_dims(SYMBOLS, conditions.dims)
+    for values in itertools.product(range(4), range(3), (-2, 0, 1)):
+        leaf = dict(zip(SYMBOLS, values, strict=True)).get
+        exceeds = bytes(map(operator.gt, compute(*values), conditions.limits.tolist()))
+        assert conditions.decide(exceeds).tolist() == [fold(tree, leaf, 1) != 0 for tree in trees], values
 
 
 def test_equal_sizes_reached_by_different_routes_compare_equal():

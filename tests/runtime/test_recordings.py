@@ -2,6 +2,7 @@
 
 import re
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,12 @@ import pytest
 
 import gpurt
 from gpurt.device import driver
+from gpurt.graph.dims import Symbol
 from gpurt.kernels_cuda.launch import launcher
 from gpurt.plan import outlines
 from gpurt.runtime import recordings
+from gpurt.runtime.binding import Binder
+from gpurt.runtime.binding_table import BindingTable
 from tests.backends import networks_cases as networks
 from tests.comparison import assert_matches
 from tests.emulator import SMALL, await_own_graphs
@@ -71,6 +75,40 @@ def test_a_class_of_sizes_has_no_nodes_for_the_kernels_of_others(subject, emulat
         assert any(all(any(runs[i] for i in node) for node in each.nodes) for each in binder.outlines)
 
 
+def test_a_node_that_stays_idle_is_not_updated_again(subject, emulator, monkeypatch):
+    monkeypatch.setattr(outlines, "_CLASS_COUNTS", ())  # So every size takes the graph that has all the nodes.
+    network = subject(
+        lambda g: g.TopK(g.Softmax(g.input("n")), [3], outputs=2)[0]
+    )  # Long and short rows idle different nodes.
+    model, spared = network.load("cuda"), []
+    for rows in (20_000, 19_999, 30, 29, 20_000):
+        (x,), before = network.inputs(rows, n=rows), counts(emulator, ("kernels_run", "node_updates"))
+        assert_matches(model(x), network.expected(x))
+        nodes, updates = counts(emulator, ("kernels_run", "node_updates")) - before
+        spared.append(nodes - updates)
+    assert spared == [0, 1, 0, 1, 0]
+
+
+def test_an_argument_is_exact_up_to_the_largest_word_and_refused_beyond(subject, emulator):
+    model = subject(lambda g: g.Relu(g.input("n"))).load("cuda")
+    (segment,) = model._plan.segments
+    (launch,), size = segment.launches, Symbol("size")
+    launch = replace(launch, arguments=(3 * size.dim, 6 * size.dim))
+    binder = Binder(replace(segment, launches=[launch]), {})
+    table = BindingTable(binder, model._executor._idle[0].arena, {}, separates_buffers=False)
+
+    def arguments(value):
+        sizes = dict.fromkeys(binder.symbols, 0) | {size: value}
+        with model._gpu.activate():
+            return table.bind(list(sizes.values()), (0,), sizes.copy).distinct[binder.argument_slots].tolist()
+
+    largest = (2**63 - 1) // 6
+    assert arguments(largest) == [3 * largest, 6 * largest]
+    for beyond in (largest + 1, 2**63):
+        with pytest.raises(gpurt.Error, match="64 bits"):
+            arguments(beyond)
+
+
 def test_calls_that_are_queued_keep_their_own_sizes(layers, cupy):
     model, inputs = layers.load("cuda"), [layers.inputs(n=2, w=width)[0] for width in (9, 3, 5, 9)]
     results = [model(cupy.asarray(x)) for x in inputs]
@@ -118,8 +156,8 @@ def test_a_failed_update_leaves_no_graph_half_at_one_size(layers, emulator, monk
     model(x * 2)
     update = recordings.UpdatableGraph.update
 
-    def interrupted(graph, launches):
-        update(graph, launches[:1])
+    def interrupted(graph, nodes, launches):
+        update(graph, nodes, launches[:1])
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
-from gpurt.graph.dims import Atom, Dim, Expression, Symbol
+from gpurt.graph.dims import Atom, Dim, Expression
 from gpurt.graph.shapes.straight_line import compile_lines
 
+_Given = TypeVar("_Given", bound=Atom | Expression)
 _Named: TypeAlias = Atom | Expression | tuple[Atom, ...] | str
 _TEMPLATES = {
     "floor_div": "{0} // {1} if {1} else 0",
@@ -22,8 +23,8 @@ _TEMPLATES = {
 class Arithmetic:
     """Appends to `lines` what each size needs, once."""
 
-    def __init__(self, symbols: Mapping[Symbol, str], lines: list[str]) -> None:
-        self._names: dict[_Named, str] = dict(symbols.items())
+    def __init__(self, given: Mapping[_Given, str], lines: list[str]) -> None:
+        self._names: dict[_Named, str] = dict(given.items())
         self._lines, self._serials = lines, itertools.count()
 
     def __call__(self, dim: Dim) -> str:
@@ -71,10 +72,10 @@ class Arithmetic:
         self._lines.append(f"{self._names[key]} = {code}")
 
 
-def compile_dims(symbols: Sequence[Symbol], dims: Sequence[Dim]) -> Callable[..., list[int]]:
-    """A function from the symbols' values to the dims' values. No name from a model reaches its source."""
-    names, lines = {symbol: f"s{index}" for index, symbol in enumerate(symbols)}, list[str]()
+def compile_dims(given: Sequence[Atom | Expression], dims: Sequence[Dim]) -> Callable[..., list[int]]:
+    """A function from the given values, such as the symbols', to the dims'. No name from a model reaches its source."""
+    names, lines = {each: f"s{index}" for index, each in enumerate(given)}, list[str]()
     results = list(map(Arithmetic(names, lines), dims))
     function = compile_lines(list(names.values()), lines, results)
-    vars(function)["recipe"] = compile_dims, (symbols, dims)  # How the cache of plans stores it.
+    vars(function)["recipe"] = compile_dims, (given, dims)  # How the cache of plans stores it.
     return function

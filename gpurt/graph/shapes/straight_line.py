@@ -12,12 +12,14 @@ from gpurt.graph.shapes.numbers import scaled
 
 _NAME = re.compile(r"\b(n\d+)")
 _EXTREME = re.compile(r"(\w+) if \1 ([<>]) (\w+) else \3")
+_LONGEST_TUPLE = 30  # CPython builds a longer one by appending each item.
 _LONGEST_INLINED = 200  # Characters. The parser refuses deep nesting.
 
 
 def compile_lines(parameters: Sequence[str], lines: Sequence[str], results: Sequence[str]) -> Callable[..., list[int]]:
     """Each line is `n7 = ...`, with no effect but its value."""
-    assignments = [*(line.split(" = ") for line in lines), ["n", f"[{', '.join(results)}]"]]
+    runs = (", ".join(results[start : start + _LONGEST_TUPLE]) for start in range(0, len(results), _LONGEST_TUPLE))
+    assignments = [*(line.split(" = ") for line in lines), ["n", f"[{', '.join(f'*({run},)' for run in runs)}]"]]
     namespace: dict[str, Callable[..., list[int]]] = {}
     body = _with_shared_variables(list(_inlined(assignments)))
     exec("\n    ".join([f"def sizes({', '.join(parameters)}):", *body]), {"scaled": scaled}, namespace)
