@@ -27,23 +27,21 @@ def padding_words(words_before: int) -> int:
 
 
 class MapEncoder:
-    """It reuses its tables, so it serves one thread at a time."""
+    """`words` has `leading` ones for the caller to fill, and then the maps. It serves one thread at a time."""
 
-    def __init__(self, maps: int) -> None:
+    def __init__(self, leading: int, maps: int) -> None:
         self._encode = find_function("cuTensorMapEncodeTiled", 12000, 0)
         self._fields = np.zeros((maps, FIELDS), np.int64)
         self._rows = self._fields[:, 2]
-        room = np.zeros((maps + 1) * MAP_WORDS, np.int64)
-        skipped = -room.ctypes.data % _ALIGNMENT // 8
-        self._maps = room[skipped : skipped + maps * MAP_WORDS]
-        outs, fields = self._maps.ctypes.data, self._fields.ctypes.data
+        room = np.zeros(leading + (maps + 1) * MAP_WORDS, np.int64)
+        self.words = room[-room[leading:].ctypes.data % _ALIGNMENT // 8 :][: leading + maps * MAP_WORDS]
+        outs, fields = self.words[leading:].ctypes.data, self._fields.ctypes.data
         self._calls = [_arguments(outs + 8 * MAP_WORDS * i, fields + 8 * FIELDS * i) for i in range(maps)]
 
-    def encode(self, words: np.ndarray, picks: np.ndarray) -> np.ndarray:
-        """The words of the maps whose fields are `words[picks]`, until the next call. It skips those of no rows."""
-        words.take(picks, out=self._fields, mode="wrap")  # The default mode copies once more.
+    def encode(self, picks: np.ndarray) -> None:
+        """Writes the maps whose fields are `words[picks]`. It skips those of no rows."""
+        self.words.take(picks, out=self._fields, mode="wrap")  # The default mode copies once more.
         check_all(starmap(self._encode, compress(self._calls, self._rows.tolist())), "encode a tensor map")
-        return self._maps
 
 
 def _arguments(out: int, fields: int) -> tuple[object, ...]:

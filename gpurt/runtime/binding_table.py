@@ -29,7 +29,10 @@ class BindingTable:
         self._write = partial(struct.Struct(f"{binder.end_slot + 1}n").pack_into, self._values.data, 0)
         self._addresses = self._values[binder.address_slots]
         self._decide = lru_cache(_MOST_CLASSES)(binder.decide)
-        self._encoder = MapEncoder(len(binder.field_slots)) if len(binder.field_slots) else None
+        count, maps = len(binder.word_slots), len(binder.field_slots)
+        self._encoder = MapEncoder(count, maps) if maps else None
+        self._words = self._encoder.words if self._encoder else np.zeros(count, np.int64)
+        self._words_before_maps = self._words[:count]
 
     def bind(self, sizes: Sequence[int], fixed: Sequence[int], all_sizes: Callable[[], Sizes]) -> SegmentBinding:
         """`sizes` are for the binder's symbols. `fixed` has the address of each input that stays where it is, or 0."""
@@ -52,15 +55,14 @@ class BindingTable:
                 if address:
                     values[slot] = address
 
-        words, get = values[binder.word_slots], numbers.__getitem__
-        words *= binder.word_factors
-        words += values[binder.word_bases]
+        np.add(values[binder.word_slots] * binder.word_factors, values[binder.word_bases], self._words_before_maps)
+        if self._encoder is not None:
+            self._encoder.encode(binder.field_slots)
+        words, get = self._words.copy(), numbers.__getitem__
         places = [
             Place(words.item(slot), tuple(map(get, shape)), dtype, numbers[size])
             for slot, shape, dtype, size in binder.ends
         ]
-        if self._encoder is not None:
-            words = np.concatenate((words, self._encoder.encode(words, binder.field_slots)))
         split = len(fixed)
         stop = split + len(binder.segment.outputs)
         parts = (words, (), places[:split], places[split:stop], binder.input_names, binder.may_fault)

@@ -33,8 +33,10 @@ def encode_maps(device, *matrices):
     """Each is given by its fields."""
     fields = np.array(matrices, np.int64).ravel()
     with device.activate():
-        words = MapEncoder(len(matrices)).encode(fields, np.arange(len(fields)).reshape(-1, FIELDS))
-    return words.reshape(-1, MAP_WORDS)
+        encoder = MapEncoder(len(fields), len(matrices))
+        encoder.words[: len(fields)] = fields
+        encoder.encode(np.arange(len(fields)).reshape(-1, FIELDS))
+    return encoder.words[len(fields) :].reshape(-1, MAP_WORDS)
 
 
 def launch(device, kernel, *arguments, grid=(1, 1, 1), threads=32, shared=0, stream=0):

@@ -20,6 +20,13 @@ _TEMPLATES = {
 }
 
 
+def _is_positive(dim: Dim) -> bool:
+    """Even at sizes that the model refuses, where a dim may leave its bounds."""
+    if not isinstance(dim, Expression):
+        return dim > 0
+    return dim.atom is not None and dim.atom.kind == "max" and any(map(_is_positive, reversed(dim.atom.arguments)))
+
+
 class Arithmetic:
     """Appends to `lines` what each size needs, once."""
 
@@ -57,6 +64,8 @@ class Arithmetic:
             arguments = list(map(self, atom.arguments))
             if atom.kind == "broadcast":
                 self._assign(atom, "".join(f"{each} if {each} != 1 else " for each in arguments) + "1")
+            elif atom.kind == "floor_div" and _is_positive(atom.arguments[1]):
+                self._assign(atom, " // ".join(arguments))
             else:
                 self._assign(atom, _TEMPLATES[atom.kind].format(*arguments))
         return self._names[atom]
