@@ -9,6 +9,7 @@ from typing import TypeAlias
 from ..support.errors import Error
 from . import compiler, driver
 from .arrays import Arrays
+from .direct import check_all, find_function
 from .driver import Context, check
 from .handles import Event, Graph, Kernel, Memory, PinnedMemory, Stream
 from .source import KernelSource
@@ -51,6 +52,7 @@ class Device:
                 f'{self.capability[0]}.{self.capability[1]}. Use a newer GPU, or device="cpu".'
             )
         self._context = Context(handle)
+        self._copy = find_function("cuMemcpyDtoDAsync", 12000, 4, may_block=True)
         self._kernels: dict[KernelSource, Kernel] = {}
         self._loading = threading.Lock()
         self.arrays = Arrays(index, self._context)
@@ -110,8 +112,8 @@ class Device:
             check(driver.api.cuMemcpyDtoHAsync(host_address, address, nbytes, stream), "copy from the GPU")
 
     def copy(self, to: int, source: int, nbytes: int, stream: int) -> None:
-        if nbytes:
-            check(driver.api.cuMemcpyDtoDAsync(to, source, nbytes, stream), "copy within the GPU")
+        if nbytes and (status := self._copy(to, source, nbytes, stream)):
+            check_all([status], "copy within the GPU")
 
     def zero(self, address: int, nbytes: int, stream: int) -> None:
         if nbytes:

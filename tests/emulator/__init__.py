@@ -48,7 +48,7 @@ class State(ctypes.Structure):
             "graph_depth",  # The nodes on its longest path.
             "node_updates",
             "copies",  # To, from and within the GPU.
-            "does_nothing",  # Set it to time the host alone: launches, updates and copies return at once.
+            "does_nothing",  # Set it to time the host alone: launches, updates, copies and waits return at once.
             "map_encodings",  # Of tensor maps.
         )
     ]

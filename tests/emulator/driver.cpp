@@ -447,6 +447,7 @@ CUresult cuStreamDestroy(CUstream stream) {
 }
 
 CUresult cuStreamSynchronize(CUstream handle) {
+    if (state.does_nothing) return CUDA_SUCCESS;
     return call([&] {
         Stream& stream = find_stream(handle);
         forbid_in_capture(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "cannot wait for a capturing stream");
