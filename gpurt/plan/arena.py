@@ -56,21 +56,30 @@ class Placement:
             (_fit(order, sizes, conflicts) for order in orders),
             key=lambda found: max((found[buffer] + sizes[buffer] for buffer in found), default=0),
         )
-        shared = sorted(spans, key=offsets.__getitem__)
-        self.buffers = [*apart, *shared]
-        self._typical = typical
-        position = {buffer: index for index, buffer in enumerate(shared)}
+        alike: dict[tuple[int, Dim], list[Buffer]] = {}
+        for buffer in sorted(spans, key=offsets.__getitem__):
+            alike.setdefault((offsets[buffer], buffer.nbytes), []).append(buffer)
+        self.buffers = list(apart)
         self.below = [[index - 1] if index else [] for index in range(len(apart))]
-        floor = [len(apart) - 1] if apart else []
-        beneath: list[int] = []  # For each buffer, a bit for each one that it is above at every size.
-        for index, buffer in enumerate(shared):
-            direct, covered = [], 0
-            for lower in sorted((position[other] for other in conflicts[buffer]), reverse=True):
-                if lower < index and not covered >> lower & 1:
+        self._typical = typical
+        self._stack(alike.values(), conflicts)
+
+    def _stack(self, groups: Iterable[list[Buffer]], conflicts: Mapping[Buffer, list[Buffer]]) -> None:
+        """A group stays in one place at every size, so a call computes one address for it, and one tensor map."""
+        floor = list(range(len(self.buffers)))[-1:]
+        first_of: dict[Buffer, int] = {}
+        beneath: dict[int, int] = {}  # For each group's first, a bit for each one that it is above at every size.
+        for group in groups:
+            lowers = {first_of[other] for buffer in group for other in conflicts[buffer] if other in first_of}
+            direct, covered, first = [], 0, len(self.buffers)
+            for lower in sorted(lowers, reverse=True):
+                if not covered >> lower & 1:
                     direct.append(lower)
                     covered |= beneath[lower] | 1 << lower
-            self.below.append([len(apart) + lower for lower in direct] or floor)
-            beneath.append(covered)
+            beneath[first] = covered
+            first_of |= dict.fromkeys(group, first)
+            self.buffers += group
+            self.below += [direct or floor] * len(group)
 
     @property
     def typical_bytes(self) -> int:
@@ -122,7 +131,8 @@ def compile_layout(
             number(size) if divides(ALIGNMENT, size) else number.name(f"{number(size + ALIGNMENT - 1)} & {-ALIGNMENT}")
         )
         ends.append(number.name(f"{starts[-1]} + {padded}") if lower else padded)
-    end = highest(sorted(set(range(len(below))).difference(*below)))
+    covered = {ends[index] for lower in below for index in lower}
+    end = highest(index for index, each in enumerate(ends) if each not in covered)
     function = compile_lines(list(names.values()), lines, [*results, *map(starts.__getitem__, wanted), end])
     vars(function)["recipe"] = compile_layout, (symbols, dims, sizes, below, wanted)  # For the cache of plans.
     return function
