@@ -1,6 +1,7 @@
 """A second load takes the finished plan from disk, and never takes a stale one."""
 
 import dataclasses
+import gc
 import os
 import pickle
 import shutil
@@ -261,6 +262,7 @@ def test_build_makes_the_first_load_warm(is_tuned, layers, cuda, emulator, comma
         DeviceProfile(gpu.name, ("branches",)).save(tmp_path / "profile.json")
         monkeypatch.setenv("GPURT_DEVICE_PROFILE", str(tmp_path / "profile.json"))
     first = len(emulator.sources)
+    gc.collect()  # What earlier tests left needs the driver, to be freed.
     with monkeypatch.context() as patch:
         patch.setattr(gpurt.device.driver, "start", None)
         patch.setattr(gpurt.device.driver, "api", None)
