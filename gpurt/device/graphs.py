@@ -39,9 +39,10 @@ class LaunchTable:
 
     def __init__(self, launches: Sequence[tuple[Kernel, int, int, int, int]]) -> None:
         """Each is a kernel, the blocks of its smallest grid, its threads, its shared bytes and its count of words."""
-        if (most := max(launch[-1] for launch in launches)) * 8 > MAX_ARGUMENT_BYTES:
+        self.word_counts = [launch[-1] for launch in launches]
+        if (most := max(self.word_counts)) * 8 > MAX_ARGUMENT_BYTES:
             raise ValueError(f"a kernel was given {most} words of arguments, not up to 512")
-        *starts, words = accumulate((launch[-1] for launch in launches), initial=0)
+        *starts, words = accumulate(self.word_counts, initial=0)
         self._rows, self._words = np.zeros(len(launches), _PARAMETERS), np.zeros(words, np.int64)
         first, arguments = self._rows.ctypes.data, self._words.ctypes.data
         rows = range(first, first + self._rows.nbytes, _PARAMETERS.itemsize)

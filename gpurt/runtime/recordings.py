@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress
 from typing import NamedTuple
 
@@ -43,16 +44,21 @@ class Recorder:
     def record(self, outline: Outline, table: LaunchTable) -> UpdatableGraph:
         """Each node starts with its longest list of arguments, so that no update needs more room."""
         launches = self.binder.segment.launches
-        longest = [max(node, key=lambda index: launches[index].word_count) for node in outline.nodes]
+        longest = [max(node, key=table.word_counts.__getitem__) for node in outline.nodes]
         overlaps = [
             self.launches_dependently and is_chained and launches[index].kernel.awaits
             for index, is_chained in zip(longest, outline.is_chained, strict=True)
         ]
         return UpdatableGraph(self.device, [table.addresses[index] for index in longest], outline.after, overlaps)
 
+    @cached_property
+    def _builders_table(self) -> LaunchTable:
+        """Making one takes milliseconds, during which a call would wait for the GIL."""
+        return self.new_table()
+
     def give_own_graph(self, binding: SegmentBinding) -> None:
         """It is made as the others are, so the self-check of those holds for it too."""
-        running, table = list(compress(range(len(binding.runs)), binding.runs)), self.new_table()
+        running, table = list(compress(range(len(binding.runs)), binding.runs)), self._builders_table
         with self.device.activate():
             graph = self.record(connect([(index,) for index in running], self.binder.schedule), table)
             table.fill(binding.distinct, self.binder.grid_slots, self.binder.argument_slots)
