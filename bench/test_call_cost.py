@@ -14,11 +14,11 @@ from bench import sweeps
 from bench.graphs import WIDTH, save_graph
 from bench.test_start import model_file
 from gpurt.device import compiler
-from gpurt.runtime import binding
+from gpurt.runtime import binding, recordings
 from tests.emulator import await_own_graphs, install
 
 CALLS, ROUNDS = 20, 200  # Too few in a row to fill the driver's queue.
-SIZES = 200
+SIZES, LATER_VISITS = 200, 100
 LOADS = 10  # A shared machine halves its speed for seconds on end, and one visit takes a few hundredths.
 
 
@@ -79,14 +79,14 @@ def on_a_device_that_does_nothing(path, shapes):
             start = time.perf_counter()
             model(*inputs)
             times.append(time.perf_counter() - start)
-        await_own_graphs()
         return statistics.median(times) * 1e3
 
     def visits():
         model = gpurt.load(path, "cuda:0", "fp16")
         model(*first)  # So that the arena has grown.
-        new, *later = [visit(model) for _ in range(5)]
-        return new, min(later)
+        new, *_ = [visit(model) for _ in range(recordings.CALLS_FOR_OWN_GRAPH)]
+        await_own_graphs()
+        return new, statistics.median(visit(model) for _ in range(LATER_VISITS))
 
     return np.min([visits() for _ in range(LOADS)], axis=0).tolist()
 
