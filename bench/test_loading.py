@@ -79,7 +79,7 @@ def test_ten_times_the_nodes(shape, work, record, tmp_path):
             paths.append(graphs.save_paddle_chain(list(weights), folder))
         else:
             paths.append(graphs.save_graph(shape, nodes, folder / "model.onnx"))
-    small, large = fresh(TIMING, work, *paths)
+    small, large = fresh(TIMING, work, *paths, GPURT_GRAPH_CACHE="0")  # Or only some loads would be cold.
     record(f"load_{shape}:{work}", "gpurt", large, growth=large / small)
     assert large <= MOST_GROWTH * small
 
