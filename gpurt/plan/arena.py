@@ -62,14 +62,15 @@ class Placement:
         self.buffers = list(apart)
         self.below = [[index - 1] if index else [] for index in range(len(apart))]
         self._typical = typical
-        self._stack(alike.values(), conflicts)
+        self._groups = list(alike.values())
+        self._stack(conflicts)
 
-    def _stack(self, groups: Iterable[list[Buffer]], conflicts: Mapping[Buffer, list[Buffer]]) -> None:
+    def _stack(self, conflicts: Mapping[Buffer, list[Buffer]]) -> None:
         """A group stays in one place at every size, so a call computes one address for it, and one tensor map."""
         floor = list(range(len(self.buffers)))[-1:]
         first_of: dict[Buffer, int] = {}
         beneath: dict[int, int] = {}  # For each group's first, a bit for each one that it is above at every size.
-        for group in groups:
+        for group in self._groups:
             lowers = {first_of[other] for buffer in group for other in conflicts[buffer] if other in first_of}
             direct, covered, first = [], 0, len(self.buffers)
             for lower in sorted(lowers, reverse=True):
@@ -87,14 +88,11 @@ class Placement:
 
     def twins(self, movable: Collection[Buffer]) -> dict[Buffer, Buffer]:
         """For each buffer, the first that has its place and its length at every size. A `movable` one has no twin."""
-        shapes: dict[object, int] = {}
-        numbers: list[int] = []
-        for buffer, lower in zip(self.buffers, self.below, strict=True):
-            key = (frozenset(numbers[index] for index in lower), buffer.nbytes)
-            numbers.append(shapes.setdefault(key, len(shapes)))
-        firsts: dict[int, Buffer] = {}
-        pairs = zip(self.buffers, numbers, strict=True)
-        return {buffer: buffer if buffer in movable else firsts.setdefault(number, buffer) for buffer, number in pairs}
+        twins = {buffer: buffer for buffer in self.buffers}
+        for group in self._groups:
+            if staying := [buffer for buffer in group if buffer not in movable]:
+                twins |= dict.fromkeys(staying, staying[0])
+        return twins
 
     def offsets(self, sizes: Sequence[int]) -> tuple[list[int], int]:
         """Each buffer's offset, and the bytes that they take together."""
