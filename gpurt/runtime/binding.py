@@ -51,8 +51,8 @@ def _factored(dim: Dim) -> tuple[int, Dim]:
 class Binder:
     """Every number that a segment needs is a slot of one list. A `BindingTable` makes bindings from those.
 
-    The list has what `compile_layout` computes, and then the constants. The table adds the addresses of the lasting
-    buffers, and a 0. Each *word* of a binding is a slot times a constant, plus another slot: its base.
+    The list has what `compile_layout` computes. The table adds the constants, the addresses of the lasting buffers,
+    and a 0. Each *word* of a binding is a slot times a constant, plus another slot: its base.
     """
 
     def __init__(self, segment: Segment, preferred: Mapping[Symbol, int], branches: Branches | None = None) -> None:
@@ -157,7 +157,7 @@ class Binder:
         return numbers
 
     def _unchecked_numbers(self, sizes: Sizes) -> list[int]:
-        return self.compute(*[sizes[symbol] for symbol in self.symbols]) + self.constants
+        return self.compute(*[sizes[symbol] for symbol in self.symbols])
 
     def offsets(self, numbers: Sequence[int]) -> tuple[list[int], int]:
         """Of `arena_buffers`, and of their end."""

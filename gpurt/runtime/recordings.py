@@ -94,7 +94,7 @@ class _Recording:
         self.lacks = int.from_bytes([each < 0 for each in self._positions])  # A byte for each launch, as in `runs`.
         self.binding: SegmentBinding | None = None  # The one that its nodes hold.
         self.idling = frozenset[int]()
-        counts = [launch.word_count for launch in launches]
+        counts = table.word_counts[: len(launches)]
         self._launch_of_word = np.repeat(np.arange(len(counts)), counts) if recorder.binder.decodes else None
 
     def update(self, binding: SegmentBinding) -> None:
